@@ -1,0 +1,156 @@
+//! JSON bodies. We write them compact, because the Go client cuts routes apart as raw text.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// The id of a replica group's master in [`BrokerData::broker_addrs`].
+pub const MASTER_ID: u64 = 0;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicRoute {
+    pub broker_datas: Vec<BrokerData>,
+    pub queue_datas: Vec<QueueData>,
+    #[serde(default)]
+    pub filter_server_table: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerData {
+    pub broker_addrs: BTreeMap<u64, String>,
+    pub broker_name: String,
+    pub cluster: String,
+    #[serde(default)]
+    pub enable_acting_master: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueData {
+    pub broker_name: String,
+    pub perm: u8,
+    pub read_queue_nums: u32,
+    pub write_queue_nums: u32,
+    #[serde(default)]
+    pub topic_sys_flag: i32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterInfo {
+    pub broker_addr_table: BTreeMap<String, BrokerData>,
+    pub cluster_addr_table: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConsumerList {
+    pub consumer_id_list: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Heartbeat {
+    #[serde(rename = "clientID")]
+    pub client_id: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub producer_data_set: Vec<ProducerData>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub consumer_data_set: Vec<ConsumerData>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProducerData {
+    pub group_name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConsumerData {
+    pub group_name: String,
+    #[serde(default)]
+    pub message_model: MessageModel,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub subscription_data_set: Vec<SubscriptionData>,
+}
+
+/// `tagsSet` and `codeSet` are left out: the Go and C++ clients compute them wrongly.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SubscriptionData {
+    pub topic: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub sub_string: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub expression_type: String,
+    #[serde(default, deserialize_with = "number_or_digits")]
+    pub sub_version: i64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "NumberOrText")]
+pub enum MessageModel {
+    Broadcasting,
+    #[default]
+    Clustering,
+}
+
+/// The C++ client sends enums as ordinals and some numbers as strings.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum NumberOrText {
+    Number(i64),
+    Text(String),
+}
+
+impl TryFrom<NumberOrText> for MessageModel {
+    type Error = &'static str;
+
+    fn try_from(value: NumberOrText) -> Result<Self, Self::Error> {
+        match value {
+            NumberOrText::Number(0) => Ok(Self::Broadcasting),
+            NumberOrText::Number(1) => Ok(Self::Clustering),
+            NumberOrText::Text(name) if name.eq_ignore_ascii_case("BROADCASTING") => Ok(Self::Broadcasting),
+            NumberOrText::Text(name) if name.eq_ignore_ascii_case("CLUSTERING") => Ok(Self::Clustering),
+            _ => Err("messageModel must be BROADCASTING or CLUSTERING"),
+        }
+    }
+}
+
+fn number_or_digits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+    match NumberOrText::deserialize(deserializer)? {
+        NumberOrText::Number(number) => Ok(number),
+        NumberOrText::Text(digits) => digits.parse().map_err(serde::de::Error::custom),
+    }
+}
+
+/// Go writes an empty slice as null.
+fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn heartbeats_of_every_dialect_read_the_same() {
+        let java = r#"{"clientID":"c","producerDataSet":[],"consumerDataSet":[{"groupName":"g",
+            "messageModel":"BROADCASTING","subscriptionDataSet":[{"topic":"t","subString":"a","subVersion":7}]}]}"#;
+        let cpp = r#"{"clientID":"c","consumerDataSet":[{"groupName":"g","messageModel":0,
+            "subscriptionDataSet":[{"topic":"t","subString":"a","subVersion":"7"}]}]}"#;
+        let go = r#"{"clientID":"c","producerDataSet":null,"consumerDataSet":[{"groupName":"g",
+            "messageModel":"BroadCasting","consumeFromWhere":"UNKNOWN","subscriptionDataSet":
+            [{"topic":"t","subString":"a","subVersion":7,"codeSet":["97"],"expressionType":""}]}]}"#;
+        let [java, cpp, go] = [java, cpp, go].map(|text| serde_json::from_str::<Heartbeat>(text).unwrap());
+        assert_eq!(java.consumer_data_set[0].message_model, MessageModel::Broadcasting);
+        assert_eq!(java.consumer_data_set[0].subscription_data_set[0].sub_version, 7);
+        assert_eq!(java, cpp);
+        assert_eq!(java, go);
+    }
+}

@@ -1,0 +1,185 @@
+//! A small blocking client, for tools and tests. It works with any remoting broker.
+
+use std::io::{self, BufReader, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use crate::bodies::{MASTER_ID, TopicRoute};
+use crate::code::{request, response};
+use crate::fields::{FieldError, ToFields};
+use crate::frame::{Command, Decoder, Format, FrameError, Head, frame_len};
+use crate::headers::{OfQueue, OfTopic, OffsetReply, TEMPLATE_TOPIC, UpdateTopic, perm};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Longer than the longest long poll that stock clients ask for.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("cannot connect to {address}; is the broker running there?")]
+    Connect { address: String, source: io::Error },
+    #[error("the connection failed")]
+    Io(#[from] io::Error),
+    #[error("the reply is not a remoting frame")]
+    Frame(#[from] FrameError),
+    #[error("the reply is incomplete")]
+    Field(#[from] FieldError),
+    #[error("the reply's body is not the expected JSON")]
+    Body(#[from] serde_json::Error),
+    #[error("refused with code {code}: {remark}")]
+    Refused { code: i32, remark: String },
+}
+
+impl ClientError {
+    pub fn refused(reply: &Command<'_>) -> Self {
+        Self::Refused { code: reply.head.code, remark: reply.remark().into_owned() }
+    }
+}
+
+/// One broker's share of a topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BrokerQueues {
+    pub broker_name: String,
+    pub address: String,
+    pub readable: u32,
+    pub writable: u32,
+}
+
+/// Opens a socket to `host:port`, where an IPv6 host may lack its brackets, as in routes.
+pub fn dial(address: &str) -> Result<TcpStream, ClientError> {
+    let connect = || {
+        let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+        for candidate in address.to_socket_addrs()? {
+            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
+        }
+        outcome
+    };
+    let stream = connect().map_err(|source| ClientError::Connect { address: address.to_owned(), source })?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+#[derive(Debug)]
+pub struct Client {
+    pub format: Format,
+    stream: BufReader<TcpStream>,
+    last_opaque: i32,
+    frame: Vec<u8>,
+    decoder: Decoder,
+}
+
+impl Client {
+    pub fn connect(address: &str) -> Result<Self, ClientError> {
+        let stream = dial(address)?;
+        stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
+        let stream = BufReader::new(stream);
+        Ok(Self {
+            format: Format::Json,
+            stream,
+            last_opaque: 0,
+            frame: Vec::new(),
+            decoder: Decoder::default(),
+        })
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        self.stream.get_ref()
+    }
+
+    /// Sends a request without waiting, and returns the `opaque` that its reply will carry.
+    pub fn start(&mut self, code: i32, fields: &impl ToFields, body: &[u8]) -> Result<i32, ClientError> {
+        self.last_opaque = self.last_opaque.wrapping_add(1);
+        self.frame.clear();
+        Head::request(self.format, code, self.last_opaque).encode(&mut self.frame, fields, body);
+        self.stream.get_mut().write_all(&self.frame)?;
+        Ok(self.last_opaque)
+    }
+
+    /// The next frame, which may be a request from the broker.
+    pub fn receive(&mut self) -> Result<Command<'_>, ClientError> {
+        self.receive_where(|_| true)
+    }
+
+    fn receive_where(&mut self, wanted: impl Fn(Head) -> bool) -> Result<Command<'_>, ClientError> {
+        loop {
+            self.frame.resize(4, 0);
+            self.stream.read_exact(&mut self.frame)?;
+            self.frame.resize(frame_len(&self.frame)?.expect("four bytes give the length"), 0);
+            self.stream.read_exact(&mut self.frame[4..])?;
+            if wanted(self.decoder.decode(&self.frame)?.head) {
+                return Ok(self.decoder.decode(&self.frame)?);
+            }
+        }
+    }
+
+    /// Sends a request and waits for its reply, whatever the code. Other frames are dropped.
+    pub fn exchange(
+        &mut self,
+        code: i32,
+        fields: &impl ToFields,
+        body: &[u8],
+    ) -> Result<Command<'_>, ClientError> {
+        let opaque = self.start(code, fields, body)?;
+        self.receive_where(|head| head.is_response() && head.opaque == opaque)
+    }
+
+    /// As [`Self::exchange`], but any code other than success is an error.
+    pub fn call(
+        &mut self,
+        code: i32,
+        fields: &impl ToFields,
+        body: &[u8],
+    ) -> Result<Command<'_>, ClientError> {
+        let reply = self.exchange(code, fields, body)?;
+        if reply.head.code == response::SUCCESS { Ok(reply) } else { Err(ClientError::refused(&reply)) }
+    }
+
+    /// Asks a name server which masters hold `topic`. The list is empty if it knows no such topic.
+    pub fn route(&mut self, topic: &str) -> Result<Vec<BrokerQueues>, ClientError> {
+        let route: TopicRoute = match self.call(request::GET_ROUTEINFO_BY_TOPIC, &OfTopic { topic }, &[]) {
+            Err(ClientError::Refused { code: response::TOPIC_NOT_EXIST, .. }) => return Ok(Vec::new()),
+            reply => serde_json::from_slice(reply?.body)?,
+        };
+        let shares = route.queue_datas.into_iter().filter_map(|queues| {
+            let broker = route.broker_datas.iter().find(|broker| broker.broker_name == queues.broker_name)?;
+            let if_permitted = |bit: u8, count: u32| if queues.perm & bit == 0 { 0 } else { count };
+            Some(BrokerQueues {
+                address: broker.broker_addrs.get(&MASTER_ID)?.clone(),
+                readable: if_permitted(perm::READ, queues.read_queue_nums),
+                writable: if_permitted(perm::WRITE, queues.write_queue_nums),
+                broker_name: queues.broker_name,
+            })
+        });
+        Ok(shares.collect())
+    }
+
+    /// Creates a readable and writable topic on a broker, or changes its queue count.
+    pub fn create_topic(&mut self, topic: &str, queues: u16) -> Result<(), ClientError> {
+        let fields = UpdateTopic {
+            topic,
+            default_topic: Some(TEMPLATE_TOPIC),
+            read_queues: queues.into(),
+            write_queues: queues.into(),
+            perm: (perm::READ | perm::WRITE).into(),
+            filter_type: Some("SINGLE_TAG"),
+            ..UpdateTopic::default()
+        };
+        self.call(request::UPDATE_AND_CREATE_TOPIC, &fields, &[]).map(drop)
+    }
+
+    /// The offset of a queue's oldest message.
+    pub fn min_offset(&mut self, topic: &str, queue_id: i32) -> Result<i64, ClientError> {
+        self.offset(request::GET_MIN_OFFSET, &OfQueue { topic, queue_id })
+    }
+
+    /// The offset that a queue's next message will get.
+    pub fn max_offset(&mut self, topic: &str, queue_id: i32) -> Result<i64, ClientError> {
+        self.offset(request::GET_MAX_OFFSET, &OfQueue { topic, queue_id })
+    }
+
+    /// Makes any request that is answered with an offset.
+    pub fn offset(&mut self, code: i32, fields: &impl ToFields) -> Result<i64, ClientError> {
+        Ok(self.call(code, fields, &[])?.fields::<OffsetReply>()?.offset)
+    }
+}

@@ -1,0 +1,242 @@
+//! The JSON header, in one pass and without a map. It is on the path of every message.
+
+use super::{Parsed, Span};
+use crate::fields::parse_integer;
+use crate::frame::{FrameError, Head};
+use crate::scan;
+
+const MAX_NESTING: usize = 16;
+
+pub(crate) fn decode(header: &[u8], parsed: &mut Parsed) -> Result<Head, FrameError> {
+    let mut head = Head::default();
+    let mut code = None;
+    let mut parser = Parser { header, at: 0, parsed };
+    parser.object(|parser, key| {
+        match parser.parsed.text(header, key) {
+            b"code" => code = Some(parser.integer()?),
+            b"version" => head.version = parser.integer()?,
+            b"opaque" => head.opaque = parser.integer()?,
+            b"flag" => head.flag = parser.integer()?,
+            b"remark" => parser.parsed.remark = parser.scalar()?.unwrap_or_default(),
+            b"extFields" => parser.fields()?,
+            _ => parser.skip_value(MAX_NESTING)?,
+        }
+        Ok(())
+    })?;
+    if parser.peek().is_some() {
+        return Err(parser.expected("the end of the header"));
+    }
+    head.code = code.ok_or_else(|| parser.expected("a code"))?;
+    Ok(head)
+}
+
+struct Parser<'a> {
+    header: &'a [u8],
+    at: usize,
+    parsed: &'a mut Parsed,
+}
+
+impl Parser<'_> {
+    #[cold]
+    fn expected(&self, expected: &'static str) -> FrameError {
+        FrameError::Json { expected, at: self.at }
+    }
+
+    /// The next byte that is not white space.
+    #[inline(always)]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            let byte = *self.header.get(self.at)?;
+            if byte > b' ' || !byte.is_ascii_whitespace() {
+                return Some(byte);
+            }
+            self.at += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.header.get(self.at) == Some(&byte) || self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline(always)]
+    fn require(&mut self, byte: u8, name: &'static str) -> Result<(), FrameError> {
+        if self.eat(byte) { Ok(()) } else { Err(self.expected(name)) }
+    }
+
+    /// Calls `member` with each key, to read the value that follows it.
+    #[inline(always)]
+    fn object(
+        &mut self,
+        mut member: impl FnMut(&mut Self, Span) -> Result<(), FrameError>,
+    ) -> Result<(), FrameError> {
+        self.require(b'{', "an object")?;
+        if self.eat(b'}') {
+            return Ok(());
+        }
+        loop {
+            self.require(b'"', "a key")?;
+            let key = self.rest_of_string()?;
+            self.require(b':', "a colon")?;
+            member(self, key)?;
+            if !self.eat(b',') {
+                return self.require(b'}', "a comma or a closing brace");
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn fields(&mut self) -> Result<(), FrameError> {
+        if self.peek() == Some(b'n') {
+            return self.scalar().map(drop);
+        }
+        self.object(|parser, key| parser.scalar()?.map_or(Ok(()), |value| parser.parsed.push(key, value)))
+    }
+
+    /// A string, or the text of a number or boolean, which the C++ client sends bare. `None` is null.
+    #[inline(always)]
+    fn scalar(&mut self) -> Result<Option<Span>, FrameError> {
+        if self.eat(b'"') {
+            return self.rest_of_string().map(Some);
+        }
+        let start = self.at;
+        let is_bare = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.');
+        self.at += self.header[start..].iter().take_while(is_bare).count();
+        match &self.header[start..self.at] {
+            b"" => Err(self.expected("a value")),
+            b"null" => Ok(None),
+            _ => Ok(Some(Span::new(start, self.at))),
+        }
+    }
+
+    #[inline]
+    fn integer(&mut self) -> Result<i32, FrameError> {
+        let span = self.scalar()?.unwrap_or_default();
+        parse_integer(self.parsed.text(self.header, span)).ok_or_else(|| self.expected("a 32-bit integer"))
+    }
+
+    fn skip_value(&mut self, nesting_left: usize) -> Result<(), FrameError> {
+        match self.peek() {
+            Some(b'{' | b'[') if nesting_left == 0 => Err(self.expected("less nesting")),
+            Some(b'{') => self.object(|parser, _| parser.skip_value(nesting_left - 1)),
+            Some(b'[') => {
+                self.at += 1;
+                while !self.eat(b']') {
+                    self.skip_value(nesting_left - 1)?;
+                    self.eat(b',');
+                }
+                Ok(())
+            }
+            _ => self.scalar().map(drop),
+        }
+    }
+
+    /// Moves past the next quote or backslash, and says whether it was the closing quote.
+    #[inline(always)]
+    fn plain_run(&mut self) -> Result<bool, FrameError> {
+        let len = scan::quote_or_backslash(&self.header[self.at..]);
+        self.at += 1 + len.ok_or_else(|| self.expected("a closing quote"))?;
+        Ok(self.header[self.at - 1] == b'"')
+    }
+
+    #[inline(always)]
+    fn rest_of_string(&mut self) -> Result<Span, FrameError> {
+        let start = self.at;
+        if self.plain_run()? { Ok(Span::new(start, self.at - 1)) } else { self.rest_with_escapes(start) }
+    }
+
+    fn rest_with_escapes(&mut self, mut run_start: usize) -> Result<Span, FrameError> {
+        let start = self.header.len() + self.parsed.unescaped.len();
+        let mut closed = false;
+        loop {
+            self.parsed.unescaped.extend_from_slice(&self.header[run_start..self.at - 1]);
+            if closed {
+                return Ok(Span::new(start, self.header.len() + self.parsed.unescaped.len()));
+            }
+            match self.escape()? {
+                ascii @ '\0'..='\x7f' => self.parsed.unescaped.push(ascii as u8),
+                other => self.parsed.unescaped.extend_from_slice(other.encode_utf8(&mut [0; 4]).as_bytes()),
+            }
+            run_start = self.at;
+            closed = self.plain_run()?;
+        }
+    }
+
+    #[inline]
+    fn escape(&mut self) -> Result<char, FrameError> {
+        let (character, len) = match self.header[self.at..] {
+            // The separators of message properties.
+            [b'u', b'0', b'0', b'0', digit @ (b'1' | b'2'), ..] => (char::from(digit - b'0'), 5),
+            [b'u', ..] => return self.unicode_escape(),
+            [literal @ (b'"' | b'\\' | b'/'), ..] => (char::from(literal), 1),
+            [b'b', ..] => ('\x08', 1),
+            [b'f', ..] => ('\x0c', 1),
+            [b'n', ..] => ('\n', 1),
+            [b'r', ..] => ('\r', 1),
+            [b't', ..] => ('\t', 1),
+            _ => return Err(self.expected("an escape")),
+        };
+        self.at += len;
+        Ok(character)
+    }
+
+    fn unicode_escape(&mut self) -> Result<char, FrameError> {
+        // The backslash before `at` starts the first unit; a surrogate pair has a second.
+        let unit = |index: usize| match self.header.get(self.at - 1 + 6 * index..)?.first_chunk::<6>()? {
+            [b'\\', b'u', digits @ ..] => digits
+                .iter()
+                .try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16)),
+            _ => None,
+        };
+        let decoded = char::decode_utf16((0..2).map_while(unit)).next();
+        // Java encodes half a surrogate pair as a question mark.
+        let character = decoded.ok_or_else(|| self.expected("four hex digits"))?.unwrap_or('?');
+        self.at += 6 * character.len_utf16() - 1;
+        Ok(character)
+    }
+}
+
+#[inline]
+pub(crate) fn encode(out: &mut Vec<u8>, head: Head, remark: &str, write_fields: impl FnOnce(&mut Vec<u8>)) {
+    let mut digits = itoa::Buffer::new();
+    out.extend_from_slice(br#"{"code":"#);
+    out.extend_from_slice(digits.format(head.code).as_bytes());
+    out.extend_from_slice(br#","extFields":{"#);
+    write_fields(out);
+    out.pop_if(|last| *last == b',');
+    out.extend_from_slice(br#"},"flag":"#);
+    out.extend_from_slice(digits.format(head.flag).as_bytes());
+    out.extend_from_slice(br#","language":"JAVA","opaque":"#);
+    out.extend_from_slice(digits.format(head.opaque).as_bytes());
+    if !remark.is_empty() {
+        out.extend_from_slice(br#","remark":""#);
+        escape(out, remark.as_bytes());
+        out.push(b'"');
+    }
+    out.extend_from_slice(br#","serializeTypeCurrentRPC":"JSON","version":"#);
+    out.extend_from_slice(digits.format(head.version).as_bytes());
+    out.push(b'}');
+}
+
+/// Values always go out as strings: the Go and C++ clients read nothing else.
+#[inline(always)]
+pub(crate) fn encode_field(out: &mut Vec<u8>, key: &str, write_value: impl FnOnce(&mut Vec<u8>)) {
+    out.push(b'"');
+    out.extend_from_slice(key.as_bytes());
+    out.extend_from_slice(br#"":""#);
+    write_value(out);
+    out.extend_from_slice(br#"","#);
+}
+
+#[inline]
+pub(crate) fn escape(out: &mut Vec<u8>, mut text: &[u8]) {
+    while let Some(at) = scan::needs_escape(text) {
+        out.extend_from_slice(&text[..at]);
+        let hex = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+        out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(text[at] >> 4), hex(text[at] & 15)]);
+        text = &text[at + 1..];
+    }
+    out.extend_from_slice(text);
+}

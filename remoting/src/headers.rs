@@ -1,0 +1,135 @@
+//! The header fields of each request and reply. A field is optional unless a handler needs it.
+
+use crate::fields::header;
+
+/// Bits of [`PullMessage::sys_flag`].
+pub mod pull_flag {
+    pub const COMMIT_OFFSET: i32 = 0x1;
+    pub const SUSPEND: i32 = 0x2;
+    pub const SUBSCRIPTION: i32 = 0x4;
+}
+
+/// Bits of a topic's permission.
+pub mod perm {
+    /// The topic is a template for auto-created ones.
+    pub const INHERIT: u8 = 0x1;
+    pub const WRITE: u8 = 0x2;
+    pub const READ: u8 = 0x4;
+}
+
+/// The topic whose route a producer borrows for a topic that does not exist yet.
+pub const TEMPLATE_TOPIC: &str = "TBW102";
+
+header! {
+    SendMessage<'a> {
+        producer_group: Option<&'a [u8]> = "producerGroup" | "a",
+        topic: &'a str = "topic" | "b",
+        default_topic: Option<&'a [u8]> = "defaultTopic" | "c",
+        default_topic_queues: Option<i32> = "defaultTopicQueueNums" | "d",
+        /// Negative leaves the choice to the broker.
+        queue_id: i32 = "queueId" | "e",
+        sys_flag: i32 = "sysFlag" | "f",
+        born_ms: i64 = "bornTimestamp" | "g",
+        flag: i32 = "flag" | "h",
+        properties: Option<&'a [u8]> = "properties" | "i",
+        reconsume_times: Option<i32> = "reconsumeTimes" | "j",
+        unit_mode: bool = "unitMode" | "k",
+        max_reconsume_times: Option<i32> = "maxReconsumeTimes" | "l",
+        /// This alone makes a send a batch, whatever the request code.
+        batch: bool = "batch" | "m",
+    }
+
+    SendReply<'a> {
+        /// The offset id; for a batch, all of them, joined by commas.
+        msg_id: &'a [u8] = "msgId",
+        queue_id: i32 = "queueId",
+        queue_offset: i64 = "queueOffset",
+        transaction_id: Option<&'a [u8]> = "transactionId",
+        region: Option<&'a [u8]> = "MSG_REGION",
+        /// The Go and C++ clients trace a send only if this is set.
+        trace_on: bool = "TRACE_ON",
+    }
+
+    PullMessage<'a> {
+        group: &'a str = "consumerGroup",
+        topic: &'a str = "topic",
+        queue_id: i32 = "queueId",
+        queue_offset: i64 = "queueOffset",
+        max_messages: i32 = "maxMsgNums",
+        sys_flag: i32 = "sysFlag",
+        commit_offset: Option<i64> = "commitOffset",
+        suspend_ms: Option<i64> = "suspendTimeoutMillis",
+        subscription: Option<&'a str> = "subscription",
+        subscription_version: Option<i64> = "subVersion",
+        expression_type: Option<&'a str> = "expressionType",
+    }
+
+    PullReply {
+        next_offset: i64 = "nextBeginOffset",
+        min_offset: i64 = "minOffset",
+        max_offset: i64 = "maxOffset",
+        suggested_broker_id: i64 = "suggestWhichBrokerId",
+    }
+
+    QueryConsumerOffset<'a> {
+        group: &'a str = "consumerGroup",
+        topic: &'a str = "topic",
+        queue_id: i32 = "queueId",
+        zero_if_not_found: Option<bool> = "setZeroIfNotFound",
+    }
+
+    UpdateConsumerOffset<'a> {
+        group: &'a str = "consumerGroup",
+        topic: &'a str = "topic",
+        queue_id: i32 = "queueId",
+        offset: i64 = "commitOffset",
+    }
+
+    /// Asks for a queue's minimum or maximum offset, or its earliest store time.
+    OfQueue<'a> {
+        topic: &'a str = "topic",
+        queue_id: i32 = "queueId",
+    }
+
+    SearchOffset<'a> {
+        topic: &'a str = "topic",
+        queue_id: i32 = "queueId",
+        time_ms: i64 = "timestamp",
+        boundary: Option<&'a str> = "boundaryType",
+    }
+
+    OffsetReply {
+        offset: i64 = "offset",
+    }
+
+    TimeReply {
+        time_ms: i64 = "timestamp",
+    }
+
+    UnregisterClient<'a> {
+        client_id: &'a str = "clientID",
+        producer_group: Option<&'a str> = "producerGroup",
+        consumer_group: Option<&'a str> = "consumerGroup",
+    }
+
+    OfGroup<'a> {
+        group: &'a str = "consumerGroup",
+    }
+
+    OfTopic<'a> {
+        topic: &'a str = "topic",
+    }
+
+    UpdateTopic<'a> {
+        topic: &'a str = "topic",
+        default_topic: Option<&'a str> = "defaultTopic",
+        read_queues: i32 = "readQueueNums",
+        write_queues: i32 = "writeQueueNums",
+        perm: i32 = "perm",
+        filter_type: Option<&'a str> = "topicFilterType",
+        sys_flag: Option<i32> = "topicSysFlag",
+        order: bool = "order",
+        /// Edits such as `+key=value,-key`.
+        attributes: Option<&'a str> = "attributes",
+    }
+}
