@@ -4,11 +4,12 @@ use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use crate::bodies::{MASTER_ID, TopicRoute};
+use crate::bodies::{ClusterInfo, MASTER_ID, TopicRoute};
 use crate::code::{request, response};
 use crate::fields::{FieldError, ToFields};
 use crate::frame::{Command, Decoder, Format, FrameError, Head, frame_len};
 use crate::headers::{OfQueue, OfTopic, OffsetReply, TEMPLATE_TOPIC, UpdateTopic, perm};
+use crate::lenient;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than the longest long poll that stock clients ask for.
@@ -139,7 +140,7 @@ impl Client {
     pub fn route(&mut self, topic: &str) -> Result<Vec<BrokerQueues>, ClientError> {
         let route: TopicRoute = match self.call(request::GET_ROUTEINFO_BY_TOPIC, &OfTopic { topic }, &[]) {
             Err(ClientError::Refused { code: response::TOPIC_NOT_EXIST, .. }) => return Ok(Vec::new()),
-            reply => serde_json::from_slice(reply?.body)?,
+            reply => lenient::from_slice(reply?.body)?,
         };
         let shares = route.queue_datas.into_iter().filter_map(|queues| {
             let broker = route.broker_datas.iter().find(|broker| broker.broker_name == queues.broker_name)?;
@@ -152,6 +153,17 @@ impl Client {
             })
         });
         Ok(shares.collect())
+    }
+
+    /// Asks a name server for the address of every master, in the order of their names.
+    pub fn masters(&mut self) -> Result<Vec<String>, ClientError> {
+        let info: ClusterInfo =
+            lenient::from_slice(self.call(request::GET_BROKER_CLUSTER_INFO, &(), &[])?.body)?;
+        Ok(info
+            .broker_addr_table
+            .into_values()
+            .filter_map(|mut broker| broker.broker_addrs.remove(&MASTER_ID))
+            .collect())
     }
 
     /// Creates a readable and writable topic on a broker, or changes its queue count.

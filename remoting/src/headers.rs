@@ -133,3 +133,22 @@ header! {
         attributes: Option<&'a str> = "attributes",
     }
 }
+
+impl<'a> PullMessage<'a> {
+    /// A long poll for every message, sized and timed as the Java push consumer's. It needs no heartbeat.
+    pub fn long_poll(group: &'a str, topic: &'a str, queue_id: i32, queue_offset: i64) -> Self {
+        Self {
+            group,
+            topic,
+            queue_id,
+            queue_offset,
+            max_messages: 32,
+            sys_flag: pull_flag::SUSPEND | pull_flag::SUBSCRIPTION,
+            commit_offset: Some(0),
+            suspend_ms: Some(15_000),
+            subscription: Some("*"),
+            subscription_version: Some(0),
+            expression_type: Some("TAG"),
+        }
+    }
+}

@@ -14,6 +14,7 @@ pub mod fields;
 pub mod frame;
 mod header;
 pub mod headers;
+pub mod lenient;
 pub mod properties;
 pub mod reader;
 pub mod record;

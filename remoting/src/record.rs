@@ -21,7 +21,10 @@ pub mod sys_flag {
     pub const STORE_HOST_V6: i32 = 0x20;
     /// Marks a record that holds a whole batch, which consumers then unwrap.
     pub const INNER_BATCH_MASK: i32 = 0xC0;
+    /// Any other codec is zlib.
     pub const CODEC_MASK: i32 = 0x700;
+    pub const CODEC_LZ4: i32 = 0x100;
+    pub const CODEC_ZSTD: i32 = 0x200;
 }
 
 /// What the signed 16-bit length can say.

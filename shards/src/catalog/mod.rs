@@ -1,0 +1,165 @@
+//! Topics and groups. They have one writer, and reach the cores as immutable snapshots.
+
+mod store;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use rpds::RedBlackTreeMapSync;
+use serde::{Deserialize, Serialize};
+
+pub use self::store::{CatalogStore, Draft};
+use crate::ids::{GroupId, LogPosition, QueueKey, ShardId, TopicId};
+
+/// The latest durable catalog.
+pub type SharedCatalog = Arc<ArcSwap<Catalog>>;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicSettings {
+    pub read_queues: u16,
+    pub write_queues: u16,
+    pub perm: u8,
+    pub sys_flag: i32,
+    pub ordered: bool,
+    pub attributes: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub settings: TopicSettings,
+    /// The owner of each queue that the topic has ever had. A queue never moves.
+    placement: Vec<ShardId>,
+}
+
+impl Topic {
+    /// A queue's key and owner, if the topic has ever had it.
+    #[inline]
+    pub fn locate(&self, queue: u16) -> Option<(QueueKey, ShardId)> {
+        Some((QueueKey { topic: self.id, queue }, *self.placement.get(usize::from(queue))?))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub id: GroupId,
+    pub name: Arc<str>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Counters {
+    epoch: u64,
+    shards: u16,
+    last_id: u32,
+    /// How many queues have been dealt round the shards.
+    dealt: u64,
+}
+
+/// One record of the catalog's log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Change {
+    /// The changes from here to [`Self::End`] replace everything before, or nothing if that is missing.
+    Begin,
+    End,
+    Counters(Counters),
+    Topic(Arc<Topic>),
+    Group(Arc<Group>),
+}
+
+type ByName<T> = rpds::HashTrieMap<Arc<str>, Arc<T>, archery::ArcTK, foldhash::fast::RandomState>;
+
+/// A snapshot. Its maps are persistent, so a change costs the same among ten topics or 100,000.
+#[derive(Debug, Clone)]
+pub struct Catalog {
+    counters: Counters,
+    /// How far the catalog's log had come.
+    position: LogPosition,
+    topics: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
+    groups: RedBlackTreeMapSync<GroupId, Arc<Group>>,
+    topics_by_name: ByName<Topic>,
+    groups_by_name: ByName<Group>,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        Self {
+            counters: Counters::default(),
+            position: LogPosition::default(),
+            topics: RedBlackTreeMapSync::new_sync(),
+            groups: RedBlackTreeMapSync::new_sync(),
+            topics_by_name: ByName::new_with_hasher_and_ptr_kind(Default::default()),
+            groups_by_name: ByName::new_with_hasher_and_ptr_kind(Default::default()),
+        }
+    }
+}
+
+impl Catalog {
+    /// Rises at every start.
+    pub fn epoch(&self) -> u64 {
+        self.counters.epoch
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.counters.shards.into()
+    }
+
+    pub(crate) fn position(&self) -> LogPosition {
+        self.position
+    }
+
+    #[inline]
+    pub fn topic(&self, name: &str) -> Option<&Topic> {
+        self.topics_by_name.get(name).map(Arc::as_ref)
+    }
+
+    #[inline]
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups_by_name.get(name).map(Arc::as_ref)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn group_by_id(&self, id: GroupId) -> Option<&Group> {
+        self.groups.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.topics.size()
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.groups.size()
+    }
+
+    fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Begin | Change::End => {}
+            Change::Counters(counters) => self.counters = *counters,
+            Change::Topic(topic) => {
+                self.topics.insert_mut(topic.id, Arc::clone(topic));
+                self.topics_by_name.insert_mut(Arc::clone(&topic.name), Arc::clone(topic));
+            }
+            Change::Group(group) => {
+                self.groups.insert_mut(group.id, Arc::clone(group));
+                self.groups_by_name.insert_mut(Arc::clone(&group.name), Arc::clone(group));
+            }
+        }
+    }
+
+    /// The changes that build this catalog from nothing.
+    fn restate(&self) -> Vec<Change> {
+        let topics = self.topics.values().cloned().map(Change::Topic);
+        let groups = self.groups.values().cloned().map(Change::Group);
+        [Change::Begin, Change::Counters(self.counters)]
+            .into_iter()
+            .chain(topics)
+            .chain(groups)
+            .chain([Change::End])
+            .collect()
+    }
+}

@@ -1,0 +1,219 @@
+//! The catalog's one writer, and its log.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use super::{Catalog, Change, Group, SharedCatalog, Topic, TopicSettings};
+use crate::error::StoreError;
+use crate::host::Disk;
+use crate::ids::{GroupId, LogPosition, ShardId, TopicId};
+use crate::log::batch::{Kind, Size, Stamp};
+use crate::log::scan::{Found, Scanner};
+use crate::log::segment::{self, Tip};
+use crate::log::{Flush, Log};
+
+const SEGMENT_BYTES: u64 = 4 << 20;
+const MAX_BATCH_BYTES: usize = 1 << 20;
+/// The log is restated, and its old segments dropped, once it is this many times the last restatement.
+const GROWTH_FACTOR: u64 = 8;
+
+/// Changes that are not durable yet. It reads as the catalog that they lead to.
+#[derive(Debug)]
+pub struct Draft {
+    catalog: Catalog,
+    changes: Vec<Change>,
+}
+
+impl std::ops::Deref for Draft {
+    type Target = Catalog;
+
+    fn deref(&self) -> &Catalog {
+        &self.catalog
+    }
+}
+
+impl Draft {
+    /// Creates or updates a topic. New queues are dealt round the shards.
+    pub fn put_topic(&mut self, name: &str, settings: TopicSettings) {
+        let (id, mut placement) = match self.catalog.topic(name) {
+            Some(topic) if topic.settings == settings => return,
+            Some(topic) => (topic.id, topic.placement.clone()),
+            None => (TopicId(self.next_id()), Vec::new()),
+        };
+        let counters = &mut self.catalog.counters;
+        while placement.len() < settings.read_queues.max(settings.write_queues).into() {
+            placement.push(ShardId((counters.dealt % u64::from(counters.shards)) as u8));
+            counters.dealt += 1;
+        }
+        self.push(Change::Topic(Arc::new(Topic { id, name: name.into(), settings, placement })));
+    }
+
+    /// Creates a group unless it exists.
+    pub fn ensure_group(&mut self, name: &str) {
+        if self.catalog.group(name).is_none() {
+            let id = GroupId(self.next_id());
+            self.push(Change::Group(Arc::new(Group { id, name: name.into() })));
+        }
+    }
+
+    fn next_id(&mut self) -> u32 {
+        let last_id = &mut self.catalog.counters.last_id;
+        *last_id = last_id.checked_add(1).expect("fewer than four billion topics and groups");
+        *last_id
+    }
+
+    fn push(&mut self, change: Change) {
+        self.catalog.apply(&change);
+        self.changes.push(change);
+    }
+}
+
+pub struct CatalogStore<D: Disk> {
+    disk: Rc<D>,
+    shared: SharedCatalog,
+    log: Log<D>,
+    bases: Vec<LogPosition>,
+    restated_bytes: u64,
+    /// A write failed, so the log's end is unknown until it is read again.
+    in_doubt: bool,
+}
+
+impl<D: Disk> CatalogStore<D> {
+    /// Reads the catalog. Any damage is an error, since a lost topic would hide its messages.
+    pub async fn open(disk: D) -> Result<Self, StoreError> {
+        let disk = Rc::new(disk);
+        let log = Log::new(Rc::clone(&disk), Flush::Sync, SEGMENT_BYTES, Tip::default());
+        let shared = Arc::new(ArcSwap::default());
+        let mut store = Self { disk, shared, log, bases: Vec::new(), restated_bytes: 0, in_doubt: false };
+        let catalog = store.recover().await?;
+        store.shared.store(Arc::new(catalog));
+        Ok(store)
+    }
+
+    pub fn shared(&self) -> &SharedCatalog {
+        &self.shared
+    }
+
+    /// Takes a new epoch, with at least `shards` shards for new queues to go to.
+    pub async fn start(&mut self, shards: usize) -> Result<(), StoreError> {
+        assert!((1..=ShardId::COUNT).contains(&shards));
+        let mut catalog = Catalog::clone(&self.shared.load());
+        catalog.counters.epoch += 1;
+        catalog.counters.shards = catalog.counters.shards.max(shards as u16);
+        self.compact(catalog).await
+    }
+
+    pub fn draft(&self) -> Draft {
+        Draft { catalog: Catalog::clone(&self.shared.load()), changes: Vec::new() }
+    }
+
+    /// Makes a draft durable, in both flush modes, and only then shows it to the cores.
+    pub async fn commit(&mut self, Draft { catalog, mut changes }: Draft) -> Result<(), StoreError> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        if self.in_doubt {
+            // The failed changes may be in the log. Restating the draft in a new segment supersedes them.
+            self.recover().await?;
+            return self.compact(catalog).await;
+        }
+        // First, so that no prefix of the changes uses an id that could be given out again.
+        changes.insert(0, Change::Counters(catalog.counters));
+        self.append(catalog, &changes).await?;
+        let log_bytes = self.log.tip().end - self.bases[0];
+        if log_bytes > SEGMENT_BYTES.max(GROWTH_FACTOR * self.restated_bytes)
+            && let Err(error) = self.compact(Catalog::clone(&self.shared.load())).await
+        {
+            tracing::warn!("cannot compact the catalog: {error}");
+        }
+        Ok(())
+    }
+
+    async fn compact(&mut self, catalog: Catalog) -> Result<(), StoreError> {
+        self.log.close_segment().await?;
+        let (start, changes, old_segments) = (self.log.tip().end, catalog.restate(), self.bases.len());
+        self.append(catalog, &changes).await?;
+        self.restated_bytes = self.log.tip().end - start;
+        for _ in 0..old_segments {
+            self.disk.remove(&segment::name(self.bases[0])).await?;
+            // One at a time, so that a crash leaves no older segment without the newer ones.
+            self.disk.sync().await?;
+            self.bases.remove(0);
+        }
+        Ok(())
+    }
+
+    async fn append(&mut self, mut catalog: Catalog, changes: &[Change]) -> io::Result<()> {
+        let encode = |change| serde_json::to_vec(change).expect("every key is a string");
+        let records: Vec<Vec<u8>> = changes.iter().map(encode).collect();
+        let stamp = Stamp { epoch: catalog.epoch(), ..Stamp::default() };
+        self.in_doubt = true;
+        let mut rest = &records[..];
+        while !rest.is_empty() {
+            rest = &rest[self.write_some(rest, stamp).await?..];
+        }
+        catalog.position = self.log.tip().end;
+        // Changes are rare, so vouch for them at once instead of keeping a timer.
+        self.write_some(&[], stamp).await?;
+        self.in_doubt = false;
+        self.shared.store(Arc::new(catalog));
+        Ok(())
+    }
+
+    /// Writes one batch, and returns how many of `records` it took.
+    async fn write_some(&mut self, records: &[Vec<u8>], stamp: Stamp) -> io::Result<usize> {
+        let mut size = Size::default();
+        for record in records {
+            size += Size::of_record(record.len());
+            if size.batch_len() >= MAX_BATCH_BYTES {
+                break;
+            }
+        }
+        if self.log.room() < size.batch_len() {
+            if !self.log.allocate_spare().await? {
+                return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk is full"));
+            }
+            self.bases.push(self.log.roll().await?);
+        }
+        let (mut writer, mut cursor) = (self.log.batch(size), Size::default());
+        for record in &records[..size.records] {
+            writer.put_bytes(&mut cursor, Kind::CATALOG.into(), record);
+        }
+        self.log.write(writer, stamp).await?;
+        Ok(size.records)
+    }
+
+    async fn recover(&mut self) -> Result<Catalog, StoreError> {
+        let (mut catalog, mut restated, mut tip) = (Catalog::default(), None, Tip::default());
+        self.bases = segment::bases(&self.disk.list().await?);
+        for number in 0..self.bases.len() {
+            let mut scanner = Scanner::among(&*self.disk, &self.bases, number).await?;
+            while let Some(found) = scanner.next().await? {
+                let damaged =
+                    |at| StoreError::Damaged { file: scanner.path(), what: format!("bad checksum at {at}") };
+                let batch = match found {
+                    Found::Batch(batch) => batch,
+                    Found::Damage(range) => return Err(damaged(range.start)),
+                };
+                for record in batch.records() {
+                    let change = record.intact().and_then(|json| serde_json::from_slice(json).ok());
+                    match change.ok_or_else(|| damaged(record.extent.position))? {
+                        Change::Begin => restated = Some(Catalog::default()),
+                        Change::End => catalog = restated.take().unwrap_or(catalog),
+                        change => restated.as_mut().unwrap_or(&mut catalog).apply(&change),
+                    }
+                }
+            }
+            if number + 1 == self.bases.len() {
+                tip = scanner.close_tail().await?;
+            }
+        }
+        self.disk.sync().await?;
+        catalog.position = tip.end;
+        self.log = Log::new(Rc::clone(&self.disk), Flush::Sync, SEGMENT_BYTES, tip);
+        Ok(catalog)
+    }
+}

@@ -1,0 +1,33 @@
+//! What one core owns: a commit log, and everything derived from it.
+//!
+//! A [`Shard`] takes [`Request`]s and leaves [`Completion`]s in an [`Outbox`]. It is `!Send` and has no
+//! locks. It reaches the world through [`host::Disk`] and [`host::Clock`] alone.
+
+// Our futures never leave their core, so the traits need no `Send` bounds.
+#![allow(async_fn_in_trait)]
+
+pub mod catalog;
+mod error;
+pub mod filter;
+pub mod host;
+mod ids;
+mod index;
+mod log;
+mod offsets;
+mod read;
+mod request;
+mod shard;
+mod signal;
+#[cfg(test)]
+mod sim;
+pub mod uring;
+
+pub use error::StoreError;
+pub use ids::{GroupId, Handle, LogPosition, QueueKey, ShardId, TopicId};
+pub use log::Flush;
+pub use request::*;
+pub use shard::{Config, Shard};
+pub use signal::{Signal, first_of};
+
+/// Keys are ids that we assign, so a fixed seed is safe, and it keeps simulated runs repeatable.
+type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

@@ -1,0 +1,134 @@
+//! A pull in progress.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Caches, Slice, Stall};
+use crate::filter::Filter;
+use crate::ids::QueueKey;
+use crate::index::Queue;
+use crate::request::{Pull, PullStatus, Pulled};
+
+const MAX_MESSAGES: u32 = 1024;
+/// A reply stops short of this, though it always has room for one message.
+const MAX_REPLY_BYTES: usize = 1 << 20;
+/// Bounds the time that one pull spends on messages that its filter turns down.
+const MAX_EXAMINED: u64 = 8192;
+/// Stock clients give up after 30 s.
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+/// It keeps what it has found across cache misses, so it always gets on, however small the cache.
+#[derive(Debug)]
+pub struct PullState {
+    pub queue: QueueKey,
+    /// Until when it may wait for a message.
+    pub deadline: Duration,
+    filter: Filter,
+    asked: i64,
+    next: u64,
+    scan_limit: u64,
+    messages_left: u32,
+    reply: Reply,
+}
+
+/// Slices of the caches. Records that are neighbours in a buffer share one.
+#[derive(Debug, Default)]
+struct Reply {
+    done: Vec<Bytes>,
+    open: Option<(Bytes, Range<usize>)>,
+    bytes: usize,
+}
+
+impl Reply {
+    #[inline]
+    fn push(&mut self, slice: Slice<'_>, len: usize) {
+        self.bytes += len;
+        match (slice, &mut self.open) {
+            (Slice::Within { buffer, at }, Some((open, range)))
+                if open.as_ptr() == buffer.as_ptr() && range.end == at =>
+            {
+                range.end += len;
+            }
+            (Slice::Within { buffer, at }, _) => self.start(Some((buffer.clone(), at..at + len))),
+            (Slice::Joined(bytes), _) => self.start(Some((bytes, 0..len))),
+        }
+    }
+
+    fn start(&mut self, next: Option<(Bytes, Range<usize>)>) {
+        if let Some((mut buffer, range)) = std::mem::replace(&mut self.open, next) {
+            buffer.truncate(range.end);
+            bytes::Buf::advance(&mut buffer, range.start);
+            self.done.push(buffer);
+        }
+    }
+}
+
+impl PullState {
+    pub fn new(pull: Pull, now: Duration) -> Self {
+        let next = pull.offset.max(0) as u64;
+        Self {
+            queue: pull.queue,
+            deadline: now + pull.wait.min(MAX_WAIT),
+            filter: pull.filter,
+            asked: pull.offset,
+            next,
+            scan_limit: next + MAX_EXAMINED,
+            messages_left: pull.max_messages.clamp(1, MAX_MESSAGES),
+            reply: Reply::default(),
+        }
+    }
+
+    /// `None` means that it has reached the queue's end empty-handed, and may wait there.
+    pub fn run(
+        &mut self,
+        queue: &Queue,
+        caches: &mut Caches,
+        now: Duration,
+    ) -> Result<Option<Pulled>, Stall> {
+        let (min_offset, max_offset) = (queue.min_offset(), queue.max_offset());
+        let (status, next_offset) = if self.next > max_offset {
+            (PullStatus::OffsetTooLarge, max_offset)
+        } else if self.reply.bytes == 0 && (self.next < min_offset || self.asked < 0) {
+            (PullStatus::OffsetTooSmall, min_offset)
+        } else {
+            match self.gather(queue, caches) {
+                // Hand over what precedes the damage. The next pull reports it.
+                Err(Stall::Damaged { .. }) if self.reply.bytes > 0 => {}
+                result => result?,
+            }
+            let status = match self.reply.bytes {
+                1.. => PullStatus::Found,
+                0 if self.next == max_offset && now < self.deadline => return Ok(None),
+                0 if self.next == self.asked as u64 => PullStatus::NothingNew,
+                0 => PullStatus::NoMatch,
+            };
+            (status, self.next)
+        };
+        self.reply.start(None);
+        Ok(Some(Pulled {
+            status,
+            next_offset,
+            min_offset,
+            max_offset,
+            records: std::mem::take(&mut self.reply.done),
+        }))
+    }
+
+    fn gather(&mut self, queue: &Queue, caches: &mut Caches) -> Result<(), Stall> {
+        while self.messages_left > 0 && self.next < queue.max_offset().min(self.scan_limit) {
+            let entry = caches.entry(queue, self.next)?;
+            if entry.tag.is_none_or(|tag| self.filter.admits(tag)) {
+                let len = entry.extent.len as usize;
+                if self.reply.bytes > 0 && self.reply.bytes + len > MAX_REPLY_BYTES {
+                    break;
+                }
+                self.reply.push(caches.record(self.next, entry.extent)?, len);
+                self.messages_left -= 1;
+            }
+            self.next += 1;
+        }
+        Ok(())
+    }
+}

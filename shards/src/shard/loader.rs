@@ -1,0 +1,96 @@
+//! The loop that fills the block cache.
+
+use std::cell::RefCell;
+use std::io;
+use std::num::NonZeroUsize;
+use std::rc::Rc;
+
+use bytes::{Bytes, BytesMut};
+use futures::stream::{self, StreamExt};
+use lru::LruCache;
+
+use super::{Phase, Shard};
+use crate::host::{Access, Clock, Disk, File, PAGE_BYTES};
+use crate::index::file as index_file;
+use crate::log::segment;
+use crate::read::blocks::{BLOCK_BYTES, BlockKey, FileKey};
+
+/// Few, so that a backlog being drained leaves the device's queue short for the log's writes.
+const CONCURRENT_LOADS: usize = 4;
+const OPEN_FILES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+
+type OpenFiles<F> = RefCell<LruCache<FileKey, Rc<F>, foldhash::fast::FixedState>>;
+
+fn file_name(file: FileKey) -> String {
+    match file {
+        FileKey::Log(base) => segment::name(base),
+        FileKey::Index(base) => index_file::name(base),
+    }
+}
+
+impl<D: Disk, C: Clock> Shard<D, C> {
+    pub(super) async fn load_blocks(&self) {
+        let files = &OpenFiles::new(LruCache::with_hasher(OPEN_FILES, Default::default()));
+        let wanted = stream::repeat(()).then(async |()| {
+            loop {
+                if let Some(key) = self.state().caches.blocks.next_wanted() {
+                    return key;
+                }
+                self.signals.load.wait().await;
+            }
+        });
+        let load = async |key: BlockKey| {
+            let bytes = self.read_block(files, key).await;
+            if let Err(error) = &bytes {
+                self.on_unreadable(key.file, error).await;
+            }
+            let mut state = self.state();
+            state.block_loaded(key, bytes.ok(), self.clock.now().steady);
+            self.wake_loader_and_timer(&state);
+        };
+        wanted.for_each_concurrent(CONCURRENT_LOADS, load).await;
+    }
+
+    async fn read_block(&self, files: &OpenFiles<D::File>, key: BlockKey) -> io::Result<Bytes> {
+        let (FileKey::Log(base) | FileKey::Index(base)) = key.file;
+        let segment =
+            self.state().caches.segment_holding(base).copied().filter(|segment| segment.base == base);
+        let segment = segment.ok_or(io::ErrorKind::NotFound)?;
+        // What is committed now will not change while we read. What lies beyond may.
+        let file_len = match key.file {
+            FileKey::Log(_) => segment.tip.end - base,
+            FileKey::Index(_) => segment.index_bytes.expect("spans point into sealed segments"),
+        };
+        let len = BLOCK_BYTES.min(file_len - key.start());
+
+        let cached = files.borrow_mut().get(&key.file).cloned();
+        let file = match cached {
+            Some(file) => file,
+            None => Rc::new(self.disk.open(&file_name(key.file), Access::Read).await?),
+        };
+        files.borrow_mut().put(key.file, Rc::clone(&file));
+        let mut bytes = file.read(key.start(), len.next_multiple_of(PAGE_BYTES) as usize).await?;
+        if bytes.len() < len as usize {
+            // The file has been cut. With zeros in their place, the lost parts fail their checksums.
+            let mut padded = BytesMut::from(bytes);
+            padded.resize(len as usize, 0);
+            bytes = padded.freeze();
+        }
+        bytes.truncate(len as usize);
+        if matches!(key.file, FileKey::Index(_)) && !index_file::pages_are_intact(base, key.start(), &bytes) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "bad checksum"));
+        }
+        Ok(bytes)
+    }
+
+    async fn on_unreadable(&self, file: FileKey, error: &io::Error) {
+        let name = file_name(file);
+        tracing::error!("cannot read {}: {error}", self.disk.path(&name));
+        let is_bad_index = matches!(file, FileKey::Index(_))
+            && matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::NotFound);
+        if is_bad_index && self.disk.remove(&name).await.or_else(crate::log::ignore_missing).is_ok() {
+            // Recovery builds whatever index is missing.
+            self.enter(Phase::Reopening);
+        }
+    }
+}

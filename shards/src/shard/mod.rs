@@ -1,0 +1,293 @@
+//! A shard: its [`State`], and the loops that move that state to and from the disk.
+
+mod checkpoint;
+mod commit;
+mod loader;
+mod recovery;
+mod state;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::{self, FutureExt};
+
+use self::state::State;
+use self::writer::Writer;
+use crate::catalog::SharedCatalog;
+use crate::error::StoreError;
+use crate::host::{Clock, Disk};
+use crate::ids::ShardId;
+use crate::index::file::Table;
+use crate::log::{Durability, Flush, Log};
+use crate::request::{Outbox, Request, Ticket};
+use crate::signal::{Signal, first_of};
+
+/// In `async` mode, the pause before each sync. A write then has 400 ms for two syncs to end.
+const SYNC_PAUSE: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Config {
+    pub id: ShardId,
+    pub flush: Flush,
+    /// A whole number of pages, with room for the largest append.
+    pub segment_bytes: u64,
+    pub tail_cache_bytes: usize,
+    pub block_cache_bytes: usize,
+    /// For index entries that are not in a file yet. A segment is sealed early to stay within it.
+    pub index_bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Serving,
+    /// Finish the writes and recover again. New requests wait for that.
+    Reopening,
+    Stopping,
+}
+
+#[derive(Default)]
+struct Signals {
+    write: Signal,
+    sync: Signal,
+    seal: Signal,
+    load: Signal,
+    alarm: Signal,
+}
+
+pub struct Shard<D, C> {
+    config: Config,
+    disk: Rc<D>,
+    clock: C,
+    catalog: SharedCatalog,
+    outbox: Rc<Outbox>,
+    state: RefCell<State>,
+    phase: Cell<Phase>,
+    /// The requests that arrived while the shard was not serving.
+    backlog: RefCell<Vec<(Ticket, Request)>>,
+    signals: Signals,
+    /// When the idle writer wants to run again.
+    wake_writer_at: Cell<Option<Duration>>,
+    /// When the shard's one timer will fire.
+    alarm_at: Cell<Option<Duration>>,
+    /// The base of the open segment, the only one that cannot be sealed yet.
+    open_segment: Cell<Option<crate::LogPosition>>,
+    writer_done: Cell<bool>,
+}
+
+impl<D: Disk, C: Clock> Shard<D, C> {
+    /// Recovers the shard in `disk`, which may be empty. It appends nothing until it runs.
+    pub async fn open(
+        config: Config,
+        disk: D,
+        clock: C,
+        catalog: SharedCatalog,
+        outbox: Rc<Outbox>,
+    ) -> Result<Self, StoreError> {
+        let mut state = State::new(&config, catalog.load_full(), Rc::clone(&outbox));
+        recovery::recover(&disk, &mut state, clock.now()).await?;
+        Ok(Self {
+            config,
+            disk: Rc::new(disk),
+            clock,
+            catalog,
+            outbox,
+            state: RefCell::new(state),
+            phase: Cell::new(Phase::Serving),
+            backlog: RefCell::default(),
+            signals: Signals::default(),
+            wake_writer_at: Cell::new(None),
+            alarm_at: Cell::new(None),
+            open_segment: Cell::new(None),
+            writer_done: Cell::new(false),
+        })
+    }
+
+    pub fn submit(&self, requests: impl IntoIterator<Item = (Ticket, Request)>) {
+        if self.phase.get() != Phase::Serving {
+            return self.backlog.borrow_mut().extend(requests);
+        }
+        let (mut state, now) = (self.state(), self.clock.now());
+        // Whoever made these requests saw a catalog no newer than this.
+        let catalog = self.catalog.load();
+        if !std::sync::Arc::ptr_eq(&catalog, &state.catalog) {
+            state.catalog = std::sync::Arc::clone(&catalog);
+        }
+        for (ticket, request) in requests {
+            state.submit(ticket, request, now);
+        }
+        self.wake_loops(&state);
+    }
+
+    /// Answers the parked pulls and parks no more, so that connections can finish.
+    pub fn drain(&self) {
+        let mut state = self.state();
+        state.drain(self.clock.now().steady);
+        self.wake_loops(&state);
+    }
+
+    /// Has [`Self::run`] finish its writes, checkpoint and return.
+    pub fn stop(&self) {
+        self.enter(Phase::Stopping);
+    }
+
+    /// Serves until stopped. A failed write is followed by recovery, and only its failure ends the shard.
+    pub async fn run(&self) -> Result<(), StoreError> {
+        loop {
+            let outcome = self.serve().await;
+            let fresh = || State::new(&self.config, self.catalog.load_full(), Rc::clone(&self.outbox));
+            self.state.replace(fresh()).abandon();
+            if self.phase.get() == Phase::Stopping {
+                return Ok(outcome?);
+            }
+            self.enter(Phase::Reopening);
+            if let Err(error) = outcome {
+                tracing::error!("shard {}: {error}; recovering", self.config.id.0);
+                self.sleep(RETRY_PAUSE / 10).await;
+            }
+            let mut state = fresh();
+            recovery::recover(&*self.disk, &mut state, self.clock.now()).await?;
+            self.state.replace(state);
+            if self.phase.get() == Phase::Reopening {
+                self.phase.set(Phase::Serving);
+                self.submit(self.backlog.take());
+            }
+        }
+    }
+
+    async fn serve(&self) -> io::Result<()> {
+        self.open_segment.set(None);
+        self.writer_done.set(false);
+        let tip = self.state().last_segment().tip;
+        let log = Log::new(Rc::clone(&self.disk), self.config.flush, self.config.segment_bytes, tip);
+        let durability = Rc::clone(log.durability());
+        let write = async {
+            Writer::new(self, log).run().await?;
+            self.writer_done.set(true);
+            self.signals.seal.raise();
+            future::pending().await
+        };
+        first_of([
+            write.boxed_local(),
+            self.sync_beside_writes(&durability).boxed_local(),
+            self.seal_segments().map(Ok).boxed_local(),
+            self.load_blocks().map(Ok).boxed_local(),
+            self.keep_time().map(Ok).boxed_local(),
+        ])
+        .await
+    }
+
+    async fn sync_beside_writes(&self, durability: &Durability<D::File>) -> io::Result<()> {
+        loop {
+            self.signals.sync.wait().await;
+            self.sleep(SYNC_PAUSE).await;
+            durability.sync().await?;
+            self.signals.write.raise();
+        }
+    }
+
+    /// Writes the index of each closed segment. It returns once the writer has closed the last.
+    async fn seal_segments(&self) {
+        loop {
+            let is_last_round = self.writer_done.get();
+            let oldest = {
+                let segments = &self.state().caches.segments;
+                segments.get(segments.partition_point(|segment| segment.index_bytes.is_some())).copied()
+            };
+            let Some(summary) = oldest.filter(|segment| Some(segment.base) != self.open_segment.get()) else {
+                if is_last_round {
+                    return;
+                }
+                self.signals.seal.wait().await;
+                continue;
+            };
+            let table = Table::plan(summary, &self.state().queues);
+            if let Err(error) =
+                table.write(&*self.disk, |page| table.encode_pages(page, &self.state().queues)).await
+            {
+                tracing::warn!(
+                    "shard {}: cannot write an index, so it stays in memory: {error}",
+                    self.config.id.0
+                );
+                if is_last_round {
+                    return;
+                }
+                self.sleep(RETRY_PAUSE).await;
+                continue;
+            }
+            let state = &mut *self.state();
+            state.queues.add_spans(&table.spans, &state.catalog);
+            let number = state.caches.segments.partition_point(|segment| segment.base < summary.base);
+            state.caches.segments[number] = table.summary;
+        }
+    }
+
+    /// The shard's one timer. It is only ever moved earlier, so steady traffic leaves it alone.
+    async fn keep_time(&self) {
+        loop {
+            let now = self.clock.now().steady;
+            if self.wake_writer_at.get().is_some_and(|at| at <= now) {
+                self.wake_writer_at.set(None);
+                self.signals.write.raise();
+            }
+            {
+                let mut state = self.state();
+                state.on_time(now);
+                self.alarm_at.set(self.next_deadline(&state));
+                self.wake_loops(&state);
+            }
+            match self.alarm_at.get() {
+                Some(at) => {
+                    future::select(pin!(self.signals.alarm.wait()), pin!(self.clock.sleep_until(at))).await;
+                }
+                None => self.signals.alarm.wait().await,
+            }
+        }
+    }
+
+    fn next_deadline(&self, state: &State) -> Option<Duration> {
+        [state.parked.next_deadline(), self.wake_writer_at.get()].into_iter().flatten().min()
+    }
+
+    /// Wakes the loops that a change of state has made work for.
+    fn wake_loops(&self, state: &State) {
+        if state.commit.has_waiters() || is_sooner(state.offsets.write_by(), self.wake_writer_at.get()) {
+            self.signals.write.raise();
+        }
+        self.wake_loader_and_timer(state);
+    }
+
+    fn wake_loader_and_timer(&self, state: &State) {
+        if state.caches.blocks.has_wanted() {
+            self.signals.load.raise();
+        }
+        if is_sooner(self.next_deadline(state), self.alarm_at.get()) {
+            self.signals.alarm.raise();
+        }
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.phase.set(self.phase.get().max(phase));
+        self.signals.write.raise();
+    }
+
+    /// Never hold this across an `await`.
+    fn state(&self) -> RefMut<'_, State> {
+        self.state.borrow_mut()
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        self.clock.sleep_until(self.clock.now().steady + duration).await;
+    }
+}
+
+/// Compares deadlines, where `None` is never.
+fn is_sooner(this: Option<Duration>, that: Option<Duration>) -> bool {
+    this.is_some_and(|this| that.is_none_or(|that| this < that))
+}

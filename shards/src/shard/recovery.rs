@@ -1,0 +1,156 @@
+//! Rebuilding a shard's state from its folder. A clean stop and a crash take the same path:
+//!
+//! 1. Load each segment's index, or read the segment and write one. This cuts a torn tail.
+//! 2. Replay the state records from the latest checkpoint on.
+
+use std::collections::HashSet;
+
+use hypergol_remoting::reader::Reader;
+use hypergol_remoting::record::Record;
+
+use super::checkpoint::replay_queue_ends;
+use super::state::State;
+use crate::error::StoreError;
+use crate::filter::TagHash;
+use crate::host::{Disk, Now};
+use crate::ids::LogPosition;
+use crate::index::Entry;
+use crate::index::file::{self as index_file, Summary, Table};
+use crate::log::batch::{Batch, Kind};
+use crate::log::scan::{Found, Scanner};
+use crate::log::segment;
+
+pub async fn recover<D: Disk>(disk: &D, state: &mut State, now: Now) -> Result<(), StoreError> {
+    // A name that the last run made, but did not sync, must not vanish once we build on it.
+    disk.sync().await?;
+    let names = disk.list().await?;
+    let bases = segment::bases(&names);
+    let names: HashSet<String> = names.into_iter().collect();
+    // Spans must be added in order, so after one segment stays unsealed, all later ones do.
+    let mut all_sealed = true;
+    for (number, &base) in bases.iter().enumerate() {
+        let has_index = names.contains(&index_file::name(base));
+        let loaded = if has_index && all_sealed { Table::read(disk, base).await? } else { None };
+        let table = match loaded {
+            Some(table) => table,
+            None => {
+                let summary = index_segment(disk, &bases, number, state).await?;
+                let table = Table::plan(summary, &state.queues);
+                all_sealed = all_sealed
+                    && table.write(disk, |page| table.encode_pages(page, &state.queues)).await.is_ok();
+                if !all_sealed {
+                    state.caches.segments.push_back(summary);
+                    continue;
+                }
+                table
+            }
+        };
+        state.queues.add_spans(&table.spans, &state.catalog);
+        state.caches.segments.push_back(table.summary);
+    }
+
+    let last = state.last_segment();
+    if last.stamp.catalog > state.catalog.position() {
+        let what = "it refers to topics or groups that the catalog folder lacks; restore that folder".into();
+        return Err(StoreError::Damaged { file: disk.path(&segment::name(last.base)), what });
+    }
+    replay(disk, state, last.stamp.checkpoint).await?;
+    state.queues.commit_all();
+    settle_offsets(state, now);
+    Ok(())
+}
+
+async fn index_segment<D: Disk>(
+    disk: &D,
+    bases: &[LogPosition],
+    number: usize,
+    state: &mut State,
+) -> Result<Summary, StoreError> {
+    let mut scanner = Scanner::among(disk, bases, number).await?;
+    let mut stamp = state.last_segment().stamp;
+    while let Some(found) = scanner.next().await? {
+        match found {
+            Found::Batch(batch) => {
+                stamp = batch.header.stamp;
+                index_batch(&batch, state, || scanner.path());
+            }
+            Found::Damage(range) => {
+                tracing::error!("{}: positions {} to {} are damaged", scanner.path(), range.start, range.end);
+            }
+        }
+    }
+    let tip = if number + 1 == bases.len() { scanner.close_tail().await? } else { scanner.tip() };
+    Ok(Summary { base: bases[number], tip, stamp, index_bytes: None })
+}
+
+fn index_batch(batch: &Batch, state: &mut State, path: impl Fn() -> String) {
+    for stored in batch.records().filter(|stored| stored.label.kind == Kind::MESSAGE) {
+        let Some(queue) = state.queues.get_or_create(stored.label.queue, &state.catalog) else { continue };
+        let record = stored.intact().and_then(|bytes| Record::decode(&mut Reader::new(bytes)).ok());
+        let offset = stored.label.queue_offset;
+        if record.is_none() {
+            tracing::error!(
+                "{}: offset {offset} of {} queue {} is damaged",
+                path(),
+                queue.topic,
+                stored.label.queue.queue
+            );
+        }
+        queue.skip_to(offset);
+        assert_eq!(queue.next_offset(), offset, "an offset is never given out twice");
+        let tag = record.map(|record| TagHash::in_properties(record.properties));
+        queue.push(Entry { extent: stored.extent, store_ms: batch.header.stamp.time_ms, tag });
+    }
+}
+
+async fn replay<D: Disk>(disk: &D, state: &mut State, checkpoint: LogPosition) -> Result<(), StoreError> {
+    state.checkpoints.latest = checkpoint;
+    let segments: Vec<Summary> =
+        state.caches.segments.iter().filter(|segment| segment.tip.end > checkpoint).copied().collect();
+    for segment in segments {
+        let mut scanner = Scanner::open(disk, segment.base, Some(segment.tip.end)).await?;
+        scanner.seek(checkpoint);
+        while let Some(found) = scanner.next().await? {
+            let damaged_at = match found {
+                Found::Batch(batch) => replay_batch(&batch, state).err(),
+                Found::Damage(range) => Some(range.start),
+            };
+            if let Some(position) = damaged_at {
+                tracing::error!(
+                    "{}: damage at position {position} may set consumer offsets back",
+                    scanner.path()
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Applies the intact state records. The error is the position of one that is not.
+fn replay_batch(batch: &Batch, state: &mut State) -> Result<(), LogPosition> {
+    let mut outcome = Ok(());
+    for stored in batch.records().filter(|stored| stored.label.kind != Kind::MESSAGE) {
+        let applied = stored.intact().and_then(|rows| match stored.label.kind {
+            Kind::CONSUMER_OFFSETS => state.offsets.replay(rows).ok(),
+            Kind::QUEUE_ENDS => replay_queue_ends(rows, &mut state.queues, &state.catalog).ok(),
+            _ => None,
+        });
+        outcome = outcome.and(applied.ok_or(stored.extent.position));
+    }
+    outcome
+}
+
+/// Drops the offsets of dead ids. An offset past its queue's end, which a power cut in `async` mode can
+/// leave, moves back to it: otherwise its group would skip the messages that get those offsets next.
+fn settle_offsets(state: &mut State, now: Now) {
+    let catalog = &state.catalog;
+    state.offsets.retain(|key| {
+        catalog.group_by_id(key.group).is_some() && catalog.topic_by_id(key.queue.topic).is_some()
+    });
+    for key in state.offsets.keys().collect::<Vec<_>>() {
+        let end = state.queues.get(key.queue).max_offset();
+        if state.offsets.get(key) > Some(end) {
+            state.offsets.commit(key, end, now.steady);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Waiting, within one core.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+
+use futures::future::LocalBoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
+
+/// Wakes one task on the same core. Raising it twice before that task runs wakes it once.
+#[derive(Default)]
+pub struct Signal {
+    raised: Cell<bool>,
+    waiter: Cell<Option<Waker>>,
+}
+
+impl Signal {
+    #[inline]
+    pub fn raise(&self) {
+        if !self.raised.replace(true)
+            && let Some(waiter) = self.waiter.take()
+        {
+            waiter.wake();
+        }
+    }
+
+    /// Returns once the signal has been raised since the last return.
+    pub async fn wait(&self) {
+        poll_fn(|context| {
+            if self.raised.replace(false) {
+                return Poll::Ready(());
+            }
+            self.waiter.set(Some(context.waker().clone()));
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+/// Runs futures side by side until one ends. Unlike `select` it polls each only when that one is woken,
+/// which matters because glommio keeps another waker, or arms another timer, at every poll.
+pub async fn first_of<'a, T>(futures: impl IntoIterator<Item = LocalBoxFuture<'a, T>>) -> T {
+    futures.into_iter().collect::<FuturesUnordered<_>>().next().await.expect("there is a future")
+}

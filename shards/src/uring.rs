@@ -1,0 +1,178 @@
+//! The real disk and clock: direct I/O through the glommio executor of the calling core.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
+use rustix::fs::OFlags;
+
+use crate::host::{Access, Clock, Disk, File, Now, PAGE_BYTES};
+
+/// Memory aligned for direct I/O. It starts with arbitrary contents, so fill every byte.
+#[derive(Debug)]
+pub struct IoBuffer(DmaBuffer);
+
+// SAFETY: `DmaBuffer` is `!Send` because it may borrow from an executor's pool. Ours all come from
+// `allocate_dma_buffer_global`, which makes a plain heap allocation that any thread may free.
+unsafe impl Send for IoBuffer {}
+
+impl IoBuffer {
+    pub fn new(len: usize) -> Self {
+        Self(glommio::allocate_dma_buffer_global(len))
+    }
+
+    pub fn zeroed(len: usize) -> Self {
+        let mut buffer = Self::new(len);
+        buffer.as_mut().fill(0);
+        buffer
+    }
+}
+
+impl AsRef<[u8]> for IoBuffer {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl AsMut<[u8]> for IoBuffer {
+    #[inline]
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.0.as_bytes_mut()
+    }
+}
+
+#[derive(Debug)]
+pub struct Folder(PathBuf);
+
+impl Folder {
+    /// `path` must exist.
+    pub fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    /// Runs a call that has no io_uring form on the executor's helper thread.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let path = self.0.clone();
+        let named = |path: &Path, error: io::Error| {
+            io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+        };
+        glommio::executor().spawn_blocking(move || call(&path).map_err(|error| named(&path, error))).await
+    }
+}
+
+impl Disk for Folder {
+    type File = DirectFile;
+
+    fn path(&self, name: &str) -> String {
+        self.0.join(name).display().to_string()
+    }
+
+    fn salt(&self) -> u64 {
+        getrandom::u64().expect("every kernel with io_uring has getrandom")
+    }
+
+    async fn list(&self) -> io::Result<Vec<String>> {
+        self.blocking(|path| {
+            path.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        })
+        .await
+    }
+
+    async fn open(&self, name: &str, access: Access) -> io::Result<DirectFile> {
+        let writes = access != Access::Read;
+        let flags = if access == Access::WriteThrough { OFlags::DSYNC } else { OFlags::empty() };
+        let mut options = OpenOptions::new();
+        options.read(true).write(writes).create(writes).mode(0o600).custom_flags(flags.bits() as i32);
+        let file = options.dma_open(self.0.join(name)).await?;
+        if !PAGE_BYTES.is_multiple_of(file.alignment()) {
+            let cause =
+                format!("{}: sectors larger than {PAGE_BYTES} bytes are not supported", self.path(name));
+            return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
+        }
+        Ok(DirectFile(file))
+    }
+
+    async fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let (from, to) = (from.to_owned(), to.to_owned());
+        self.blocking(move |path| std::fs::rename(path.join(from), path.join(to))).await
+    }
+
+    async fn remove(&self, name: &str) -> io::Result<()> {
+        let name = name.to_owned();
+        self.blocking(move |path| std::fs::remove_file(path.join(name))).await
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        self.blocking(|path| std::fs::File::open(path)?.sync_all()).await
+    }
+}
+
+#[derive(Debug)]
+pub struct DirectFile(DmaFile);
+
+impl File for DirectFile {
+    fn alignment(&self) -> u64 {
+        self.0.alignment()
+    }
+
+    async fn size(&self) -> io::Result<u64> {
+        Ok(self.0.file_size().await?)
+    }
+
+    async fn allocate(&self, len: u64) -> io::Result<()> {
+        Ok(self.0.pre_allocate(len, false).await?)
+    }
+
+    async fn truncate(&self, len: u64) -> io::Result<()> {
+        Ok(self.0.truncate(len).await?)
+    }
+
+    async fn read(&self, at: u64, len: usize) -> io::Result<Bytes> {
+        // The result may sit in the executor's pool, which other cores must not free into.
+        Ok(Bytes::copy_from_slice(&self.0.read_at_aligned(at, len).await?))
+    }
+
+    async fn write(&self, at: u64, buffer: IoBuffer) -> io::Result<Bytes> {
+        let shared = Rc::new(buffer.0);
+        let written = self.0.write_rc_at(Rc::clone(&shared), at).await?;
+        if written < shared.len() {
+            let cause = format!("wrote {written} of {} bytes to {:?}", shared.len(), self.0.path());
+            return Err(io::Error::new(io::ErrorKind::WriteZero, cause));
+        }
+        let buffer = Rc::into_inner(shared).expect("a finished write lets go of its buffer");
+        Ok(Bytes::from_owner(IoBuffer(buffer)))
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        Ok(self.0.fdatasync().await?)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct SystemClock {
+    start: Instant,
+}
+
+impl Default for SystemClock {
+    fn default() -> Self {
+        Self { start: Instant::now() }
+    }
+}
+
+impl Clock for SystemClock {
+    fn now(&self) -> Now {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Now { wall_ms: wall.as_millis() as i64, steady: self.start.elapsed() }
+    }
+
+    async fn sleep_until(&self, steady: Duration) {
+        glommio::timer::sleep(steady.saturating_sub(self.start.elapsed())).await;
+    }
+}
