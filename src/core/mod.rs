@@ -1,0 +1,202 @@
+//! One core: its shards, its connections, and the hop to the other cores.
+//!
+//! No task here runs for long without waiting on the ring: a connection reads once and then waits to be
+//! readable again. So the reactor turns often, and each turn delivers the mail, however busy the core is.
+
+mod connection;
+mod input;
+mod node;
+mod output;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use futures::channel::mpsc;
+use futures::future::try_join_all;
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use hypergol_shards::uring::{Folder, SystemClock};
+use hypergol_shards::{Completion, Config, Outbox, Request, ShardId, Signal, Ticket, first_of};
+
+pub use self::connection::{Connection, Service};
+use self::input::ReadArena;
+pub use self::node::{ClientId, CoreId, Inbox, Mail, Node};
+pub use self::output::Output;
+use crate::handlers::{self, Scratch};
+
+type Shard = hypergol_shards::Shard<Folder, SystemClock>;
+type Report = mpsc::UnboundedSender<anyhow::Result<()>>;
+
+/// Requests on their way to shards, gathered so that each shard gets them in one hand-over.
+#[derive(Default)]
+pub struct Parcels {
+    by_shard: Vec<Vec<(Ticket, Request)>>,
+    filled: Vec<ShardId>,
+}
+
+impl Parcels {
+    #[inline]
+    pub fn push(&mut self, shard: ShardId, ticket: Ticket, request: Request) {
+        let number = usize::from(shard.0);
+        if number >= self.by_shard.len() {
+            self.by_shard.resize_with(number + 1, Vec::new);
+        }
+        if self.by_shard[number].is_empty() {
+            self.filled.push(shard);
+        }
+        self.by_shard[number].push((ticket, request));
+    }
+}
+
+pub struct Core {
+    id: CoreId,
+    pub node: Arc<Node>,
+    shards: HashMap<ShardId, Shard>,
+    connections: RefCell<HashMap<ClientId, Rc<Connection>>>,
+    connections_ever: Cell<u64>,
+    arena: RefCell<ReadArena>,
+    pub scratch: RefCell<Scratch>,
+    pub parcels: RefCell<Parcels>,
+    /// The bytes of the sends that this core has read and not yet answered.
+    unanswered_bytes: Cell<usize>,
+    draining: Cell<bool>,
+    connection_closed: Signal,
+}
+
+pub async fn run(
+    id: CoreId,
+    node: Arc<Node>,
+    folders: Vec<(Config, Folder)>,
+    inbox: Inbox,
+    report: Report,
+) -> anyhow::Result<()> {
+    let outbox = Rc::new(Outbox::default());
+    let mut shards = HashMap::default();
+    for (config, folder) in folders {
+        let shard = Shard::open(
+            config,
+            folder,
+            SystemClock::default(),
+            Arc::clone(&node.catalog),
+            Rc::clone(&outbox),
+        );
+        shards.insert(config.id, shard.await?);
+    }
+    let core = Rc::new(Core {
+        id,
+        node,
+        shards,
+        connections: RefCell::default(),
+        connections_ever: Cell::new(0),
+        arena: RefCell::default(),
+        scratch: RefCell::default(),
+        parcels: RefCell::default(),
+        unanswered_bytes: Cell::new(0),
+        draining: Cell::new(false),
+        connection_closed: Signal::default(),
+    });
+    let _ = report.unbounded_send(Ok(()));
+    // Each is a task of its own, so that the scheduler runs them in the order in which they are woken.
+    glommio::spawn_local(Rc::clone(&core).route_completions(outbox)).detach();
+    glommio::spawn_local(Rc::clone(&core).read_mail(inbox)).detach();
+    let shards = core.shards.keys().map(|&id| {
+        let core = Rc::clone(&core);
+        glommio::spawn_local(async move { core.shards[&id].run().await })
+    });
+    let report_when_drained = async {
+        while !(core.draining.get() && core.connections.borrow().is_empty()) {
+            core.connection_closed.wait().await;
+        }
+        let _ = report.unbounded_send(Ok(()));
+        std::future::pending().await
+    };
+    Ok(first_of([try_join_all(shards).map_ok(drop).boxed_local(), report_when_drained.boxed_local()]).await?)
+}
+
+impl Core {
+    async fn read_mail(self: Rc<Self>, mut inbox: Inbox) {
+        let mut touched = Vec::new();
+        while let Some(mail) = inbox.next().await {
+            match mail {
+                Mail::Connection(socket, service) => {
+                    let id = ClientId::new(
+                        self.id,
+                        self.connections_ever.replace(self.connections_ever.get() + 1),
+                    );
+                    // This fails if the peer has left already.
+                    if let Ok(connection) = Connection::new(id, socket, service, &self.node.settings) {
+                        self.connections.borrow_mut().insert(id, Rc::clone(&connection));
+                        glommio::spawn_local(connection.serve(Rc::clone(&self))).detach();
+                    }
+                }
+                Mail::Requests(shard, requests) => self.shards[&shard].submit(requests),
+                Mail::Completions(completions) => self.answer(completions, &mut touched),
+                Mail::Rebalance { client, group } => {
+                    if let Some(connection) = self.connection(client) {
+                        handlers::notify_rebalance(&connection, &group);
+                        connection.flush();
+                    }
+                }
+                Mail::Drain => {
+                    self.draining.set(true);
+                    self.shards.values().for_each(Shard::drain);
+                    self.connections.borrow().values().for_each(|connection| connection.stop_reading());
+                    self.connection_closed.raise();
+                }
+                Mail::Stop => self.shards.values().for_each(Shard::stop),
+            }
+        }
+    }
+
+    /// Takes the answers of this core's shards to their connections, here or on other cores.
+    async fn route_completions(self: Rc<Self>, outbox: Rc<Outbox>) {
+        let (mut completions, mut touched) = (Vec::new(), Vec::new());
+        let mut by_core: Vec<Vec<Completion>> = (0..self.node.core_count()).map(|_| Vec::new()).collect();
+        loop {
+            outbox.take(&mut completions).await;
+            let core_of = |completion: &Completion| ClientId(completion.ticket.client).core();
+            for completion in completions.extract_if(.., |completion| core_of(completion) != self.id) {
+                by_core[core_of(&completion).0].push(completion);
+            }
+            for (core, foreign) in by_core.iter_mut().enumerate().filter(|(_, foreign)| !foreign.is_empty()) {
+                self.node.post(CoreId(core), Mail::Completions(hand_over(foreign)));
+            }
+            self.answer(completions.drain(..), &mut touched);
+        }
+    }
+
+    /// Encodes the replies, and then writes to each connection once.
+    fn answer(&self, completions: impl IntoIterator<Item = Completion>, touched: &mut Vec<Rc<Connection>>) {
+        for Completion { ticket, outcome } in completions {
+            if touched.last().is_none_or(|last| last.id.0 != ticket.client) {
+                let Some(connection) = self.connection(ClientId(ticket.client)) else { continue };
+                touched.push(connection);
+            }
+            touched.last().expect("just pushed").complete(self, ticket.request, outcome);
+        }
+        touched.drain(..).for_each(|connection| connection.flush());
+    }
+
+    /// Hands the gathered requests to their shards. Each path is first in, first out, so one
+    /// connection's requests reach a queue in the order in which they arrived.
+    fn send_parcels(&self) {
+        let parcels = &mut *self.parcels.borrow_mut();
+        for id in parcels.filled.drain(..) {
+            let parcel = &mut parcels.by_shard[usize::from(id.0)];
+            match self.shards.get(&id) {
+                Some(shard) => shard.submit(parcel.drain(..)),
+                None => self.node.post(self.node.core_of(id), Mail::Requests(id, hand_over(parcel))),
+            }
+        }
+    }
+
+    fn connection(&self, id: ClientId) -> Option<Rc<Connection>> {
+        self.connections.borrow().get(&id).cloned()
+    }
+}
+
+/// Gives a vector away, and leaves one that will hold as much without growing.
+fn hand_over<T>(items: &mut Vec<T>) -> Vec<T> {
+    std::mem::replace(items, Vec::with_capacity(items.len()))
+}

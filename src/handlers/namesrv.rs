@@ -1,0 +1,40 @@
+//! The name server. It answers from the catalog, so a topic has its route the moment that it exists.
+
+use hypergol_remoting::bodies::{BrokerData, ClusterInfo, MASTER_ID, QueueData, TopicRoute};
+use hypergol_remoting::headers::OfTopic;
+
+use super::{Call, Handled};
+
+fn this_broker(call: &Call<'_>) -> BrokerData {
+    let settings = call.settings();
+    BrokerData {
+        broker_addrs: [(MASTER_ID, settings.route_address(call.connection.local_ip))].into(),
+        broker_name: settings.broker_name.clone(),
+        cluster: settings.cluster.clone(),
+        enable_acting_master: false,
+    }
+}
+
+pub(super) fn route(call: &Call<'_>) -> Handled {
+    let topic = &call.topic(call.command.fields::<OfTopic<'_>>()?.topic)?.settings;
+    let queues = QueueData {
+        broker_name: call.settings().broker_name.clone(),
+        perm: topic.perm,
+        read_queue_nums: topic.read_queues.into(),
+        write_queue_nums: topic.write_queues.into(),
+        topic_sys_flag: topic.sys_flag,
+    };
+    call.succeed_with_json(&TopicRoute {
+        broker_datas: vec![this_broker(call)],
+        queue_datas: vec![queues],
+        ..TopicRoute::default()
+    })
+}
+
+pub(super) fn cluster_info(call: &Call<'_>) -> Handled {
+    let broker = this_broker(call);
+    call.succeed_with_json(&ClusterInfo {
+        cluster_addr_table: [(broker.cluster.clone(), vec![broker.broker_name.clone()])].into(),
+        broker_addr_table: [(broker.broker_name.clone(), broker)].into(),
+    })
+}

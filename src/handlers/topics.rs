@@ -1,0 +1,46 @@
+//! Creating and changing topics.
+
+use hypergol_remoting::headers::{UpdateTopic, perm};
+use hypergol_shards::catalog::TopicSettings;
+
+use super::{Call, Handled, Next};
+use crate::control::Command;
+use crate::names;
+use crate::refusal::{Refusal, refuse};
+
+pub(super) fn update(call: &Call<'_>) -> Handled {
+    let header: UpdateTopic<'_> = call.command.fields()?;
+    names::check_topic(header.topic)?;
+    if names::is_system(header.topic) {
+        refuse!(INVALID_PARAMETER, "the topic {} belongs to the system", header.topic);
+    }
+    let all_permissions = perm::READ | perm::WRITE | perm::INHERIT;
+    let Some(perm) = u8::try_from(header.perm).ok().filter(|&perm| perm <= all_permissions) else {
+        refuse!(
+            INVALID_PARAMETER,
+            "perm is {}, and must be a sum of 4 (read), 2 (write) and 1 (inherit)",
+            header.perm
+        );
+    };
+    let settings = TopicSettings {
+        read_queues: queue_count("readQueueNums", header.read_queues)?,
+        write_queues: queue_count("writeQueueNums", header.write_queues)?,
+        perm,
+        sys_flag: header.sys_flag.unwrap_or(0),
+        ordered: header.order,
+        attributes: Default::default(),
+    };
+    Ok(Next::Ask(Box::new(Command::UpdateTopic {
+        name: header.topic.to_owned(),
+        settings,
+        attribute_edits: header.attributes.unwrap_or_default().to_owned(),
+        may_change: call.settings().allow_remote_admin
+            || call.connection.peer.ip().to_canonical().is_loopback(),
+    })))
+}
+
+fn queue_count(field: &str, count: i32) -> Result<u16, Refusal> {
+    count
+        .try_into()
+        .or_else(|_| refuse!(INVALID_PARAMETER, "{field} is {count}, and must be from 0 to {}", u16::MAX))
+}

@@ -1,0 +1,61 @@
+//! The rules for topic and group names, as in `TopicValidator.java`.
+
+use hypergol_remoting::headers::TEMPLATE_TOPIC;
+
+use crate::refusal::{Refusal, refuse};
+
+pub const RETRY_PREFIX: &str = "%RETRY%";
+pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+
+const MAX_TOPIC_BYTES: usize = 127;
+const MAX_GROUP_TOPIC_BYTES: usize = 255;
+const MAX_GROUP_BYTES: usize = 120;
+
+/// Java keeps its own state in these. A client that sends to one expects something that we do not do.
+const INTERNAL_TOPICS: [&str; 6] = [
+    "SCHEDULE_TOPIC_XXXX",
+    "RMQ_SYS_TRANS_HALF_TOPIC",
+    "RMQ_SYS_TRANS_OP_HALF_TOPIC",
+    "TRANS_CHECK_MAX_TIME_TOPIC",
+    "SELF_TEST_TOPIC",
+    "OFFSET_MOVED_EVENT",
+];
+
+fn check(what: &str, name: &str, max_bytes: usize) -> Result<(), Refusal> {
+    if name.is_empty() || name.len() > max_bytes {
+        refuse!(
+            INVALID_PARAMETER,
+            "a {what} name has 1 to {max_bytes} characters, and this has {}",
+            name.len()
+        );
+    }
+    if let Some(bad) =
+        name.chars().find(|&c| !(c.is_ascii_alphanumeric() || matches!(c, '%' | '|' | '_' | '-')))
+    {
+        refuse!(INVALID_PARAMETER, "the {what} name {name:?} has {bad:?}; use letters, digits and % | _ -");
+    }
+    Ok(())
+}
+
+pub fn check_topic(name: &str) -> Result<(), Refusal> {
+    let belongs_to_group = name.starts_with(RETRY_PREFIX) || name.starts_with(DEAD_LETTER_PREFIX);
+    check("topic", name, if belongs_to_group { MAX_GROUP_TOPIC_BYTES } else { MAX_TOPIC_BYTES })
+}
+
+pub fn check_group(name: &str) -> Result<(), Refusal> {
+    check("group", name, MAX_GROUP_BYTES)
+}
+
+/// Whether clients may neither send to the topic nor create it.
+pub fn is_internal(topic: &str) -> bool {
+    topic.starts_with("rmq_sys_") || INTERNAL_TOPICS.contains(&topic)
+}
+
+/// Whether clients may not change the topic.
+pub fn is_system(topic: &str) -> bool {
+    is_internal(topic) || topic == TEMPLATE_TOPIC
+}
+
+pub fn retry_topic(group: &str) -> String {
+    format!("{RETRY_PREFIX}{group}")
+}

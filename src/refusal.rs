@@ -1,0 +1,64 @@
+//! How a request fails: one of RocketMQ's codes, and a remark that names the cause.
+
+use hypergol_remoting::code::response;
+use hypergol_remoting::fields::FieldError;
+use hypergol_shards::Refusal as ShardRefusal;
+
+/// A remark may quote the client, whose text can be as long as a frame.
+const MAX_REMARK_BYTES: usize = 512;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    pub code: i32,
+    pub remark: String,
+}
+
+impl Refusal {
+    #[cold]
+    pub fn new(code: i32, remark: impl Into<String>) -> Self {
+        let mut remark = remark.into();
+        remark.truncate(remark.floor_char_boundary(MAX_REMARK_BYTES));
+        Self { code, remark }
+    }
+
+    pub fn no_such_topic(topic: &str) -> Self {
+        Self::new(response::TOPIC_NOT_EXIST, format!("the topic {topic:?} does not exist"))
+    }
+
+    pub fn no_such_group(group: &str) -> Self {
+        Self::new(response::SUBSCRIPTION_GROUP_NOT_EXIST, format!("the group {group:?} does not exist"))
+    }
+}
+
+/// Returns a [`Refusal`] with a response code and a formatted remark.
+macro_rules! refuse {
+    ($code:ident, $($remark:tt)*) => {
+        return Err($crate::refusal::Refusal::new(hypergol_remoting::code::response::$code, format!($($remark)*)).into())
+    };
+}
+
+pub(crate) use refuse;
+
+impl From<FieldError> for Refusal {
+    fn from(error: FieldError) -> Self {
+        Self::new(response::SYSTEM_ERROR, error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Refusal {
+    fn from(error: serde_json::Error) -> Self {
+        Self::new(response::SYSTEM_ERROR, format!("the request's body is not valid: {error}"))
+    }
+}
+
+impl From<ShardRefusal> for Refusal {
+    fn from(refusal: ShardRefusal) -> Self {
+        let code = match refusal {
+            ShardRefusal::DiskFull => response::SERVICE_NOT_AVAILABLE,
+            ShardRefusal::TopicGone => response::TOPIC_NOT_EXIST,
+            ShardRefusal::TooLarge => response::MESSAGE_ILLEGAL,
+            ShardRefusal::Damaged(_) | ShardRefusal::Unreadable => response::SYSTEM_ERROR,
+        };
+        Self::new(code, refusal.to_string())
+    }
+}

@@ -1,0 +1,87 @@
+//! The listening sockets, and dealing their connections round the cores.
+
+use std::cell::Cell;
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use anyhow::Context;
+use glommio::io::PollableFd;
+
+use super::settings::Settings;
+use crate::core::{CoreId, Mail, Node, Service};
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub struct Listeners {
+    pub broker: TcpListener,
+    /// Two below the broker's port. The RocketMQ Dashboard dials it by default.
+    pub vip: TcpListener,
+    pub namesrv: TcpListener,
+    pub http: TcpListener,
+}
+
+impl Listeners {
+    /// Binds every port, and puts the ones that the kernel picked into `settings`.
+    pub fn bind(settings: &mut Settings) -> anyhow::Result<Self> {
+        let bind = |port: u16, flag: &str| {
+            let address = SocketAddr::new(settings.listen, port);
+            listen(address).map_err(|error| {
+                let fix = match error.kind() {
+                    io::ErrorKind::AddrInUse => format!("stop what is using it, or give another {flag}"),
+                    io::ErrorKind::AddrNotAvailable => "give --listen an address of this machine".to_owned(),
+                    _ => format!("give another {flag}"),
+                };
+                anyhow::Error::new(error).context(format!("cannot listen on {address}; {fix}"))
+            })
+        };
+        let (broker, vip) = loop {
+            let broker = bind(settings.port, "--port")?;
+            match bind(broker.local_addr()?.port() - 2, "--port") {
+                Err(_) if settings.port == 0 => {}
+                vip => break (broker, vip.context("the VIP port is two below --port")?),
+            }
+        };
+        let (namesrv, http) =
+            (bind(settings.namesrv_port, "--namesrv-port")?, bind(settings.http_port, "--http-port")?);
+        settings.port = broker.local_addr()?.port();
+        settings.namesrv_port = namesrv.local_addr()?.port();
+        settings.http_port = http.local_addr()?.port();
+        Ok(Self { broker, vip, namesrv, http })
+    }
+}
+
+/// Not glommio's listener, whose `SO_REUSEPORT` would share a busy port instead of failing.
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind(address)?;
+    rustix::net::listen(&listener, BACKLOG)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Hands each new connection to the next core. It returns only if the runtime fails.
+pub async fn accept(
+    listener: TcpListener,
+    service: Service,
+    node: &Node,
+    dealt: &Cell<usize>,
+) -> io::Result<()> {
+    let listener = PollableFd::new(listener)?;
+    loop {
+        match listener.get_ref().accept() {
+            Ok((socket, _)) => {
+                let core = CoreId(dealt.replace(dealt.get() + 1) % node.core_count());
+                node.post(core, Mail::Connection(socket, service));
+                glommio::yield_if_needed().await;
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => listener.readable().await?,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                glommio::timer::sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The life of the process. The main thread starts the cores, then accepts connections and runs
+//! [`Control`] until it is told to stop.
+
+mod folder;
+mod http;
+mod listen;
+pub mod resources;
+mod runtime;
+pub mod settings;
+
+use std::cell::Cell;
+use std::io::Write;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+
+use anyhow::Context;
+use futures::channel::mpsc;
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use glommio::signal::Signals;
+use hypergol_shards::catalog::CatalogStore;
+use hypergol_shards::{Flush, ShardId, StoreError, first_of};
+use rustix::process::{Resource, Rlimit, Signal};
+
+use self::folder::DataFolder;
+use self::listen::Listeners;
+use self::settings::Settings;
+use crate::control::Control;
+use crate::core::{self, CoreId, Mail, Node, Service};
+
+/// How long a stop waits for clients to take their last replies.
+const DRAIN_LIMIT: Duration = Duration::from_secs(3);
+const STOP_SIGNALS: [i32; 2] = [Signal::TERM.as_raw(), Signal::INT.as_raw()];
+
+pub fn run(mut settings: Settings) -> anyhow::Result<()> {
+    // Both must precede every other thread: the first is slow after that, and the second is inherited.
+    glommio::early_init();
+    glommio::signal::block(&STOP_SIGNALS).map_err(io::Error::from)?;
+    // A core must never wait for the terminal, so lines are dropped if it falls this far behind.
+    let (log, _flush_at_exit) = tracing_appender::non_blocking::NonBlockingBuilder::default()
+        .buffered_lines_limit(4096)
+        .finish(io::stderr());
+    tracing_subscriber::fmt().with_writer(log).with_target(false).init();
+
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let executor = runtime::executor(None)?;
+    let folder = DataFolder::lock(&settings.data)?;
+    let listeners = Listeners::bind(&mut settings)?;
+    executor.run(serve(settings, &folder, listeners))
+}
+
+async fn serve(settings: Settings, folder: &DataFolder, listeners: Listeners) -> anyhow::Result<()> {
+    let explain = |error: StoreError| match error {
+        StoreError::Io(error) => anyhow::Error::new(error).context(folder::unusable(folder.path())),
+        other => other.into(),
+    };
+    let mut store = CatalogStore::open(folder.catalog()?).await.map_err(explain)?;
+    let (node, inboxes, commands) = Node::new(settings, Arc::clone(store.shared()));
+    let mut cores = Cores::spawn(&node, inboxes, folder)?;
+    // The shards check that the catalog is as new as they are, so it must not grow before that.
+    cores.all_report().await?;
+    store.start(node.core_count()).await.map_err(explain)?;
+    let control = Control::start(store, Arc::clone(&node)).await.map_err(explain)?;
+    glommio::spawn_local(control.run(commands)).detach();
+
+    http::spawn(listeners.http)?;
+    let signals = Signals::new(&STOP_SIGNALS).map_err(io::Error::from)?;
+    // Nobody may be reading, and that is no reason not to serve.
+    let _ = io::stdout().write_all(banner(&node, folder).as_bytes());
+    let dealt = Cell::new(0);
+    let accept =
+        |listener, service| listen::accept(listener, service, &node, &dealt).err_into().boxed_local();
+    first_of([
+        accept(listeners.broker, Service::Broker),
+        accept(listeners.vip, Service::Broker),
+        accept(listeners.namesrv, Service::NameServer),
+        signals.recv().map_ok(drop).map_err(|error| io::Error::from(error).into()).boxed_local(),
+        cores.all_report().boxed_local(),
+    ])
+    .await?;
+
+    tracing::info!("stopping");
+    node.post_to_all(|| Mail::Drain);
+    let give_up = glommio::timer::sleep(DRAIN_LIMIT).map(|()| {
+        tracing::warn!("some clients did not take their last replies");
+        Ok(())
+    });
+    first_of([cores.all_report().boxed_local(), give_up.boxed_local()]).await?;
+    node.post_to_all(|| Mail::Stop);
+    cores.all_end().await
+}
+
+/// The core threads. Each reports once when it has recovered, once when it has drained, and when it fails.
+struct Cores {
+    count: usize,
+    reports: mpsc::UnboundedReceiver<anyhow::Result<()>>,
+}
+
+impl Cores {
+    fn spawn(node: &Arc<Node>, inboxes: Vec<core::Inbox>, folder: &DataFolder) -> anyhow::Result<Self> {
+        let known_shards = node.catalog.load().shard_count();
+        let shard_count = known_shards.max(node.core_count());
+        let (report, reports) = mpsc::unbounded();
+        for (number, inbox) in inboxes.into_iter().enumerate() {
+            let (id, cpu, node, report) =
+                (CoreId(number), node.settings.cores[number], Arc::clone(node), report.clone());
+            let shards =
+                (0..shard_count).map(|shard| ShardId(shard as u8)).filter(|&shard| node.core_of(shard) == id);
+            let shards = shards
+                .map(|shard| {
+                    Ok((
+                        node.settings.shard_config(shard, shard_count),
+                        folder.shard(shard, usize::from(shard.0) < known_shards)?,
+                    ))
+                })
+                .collect::<anyhow::Result<Vec<_>>>()?;
+            let run = move || {
+                let outcome = runtime::executor(Some(cpu))
+                    .and_then(|executor| executor.run(core::run(id, node, shards, inbox, report.clone())));
+                if outcome.is_err() {
+                    let _ = report.unbounded_send(outcome);
+                }
+            };
+            thread::Builder::new().name(format!("core-{cpu}")).spawn(run).context("cannot start a thread")?;
+        }
+        Ok(Self { count: node.core_count(), reports })
+    }
+
+    /// Waits for one report from each core, or for the first failure.
+    async fn all_report(&mut self) -> anyhow::Result<()> {
+        for _ in 0..self.count {
+            self.reports.next().await.context("the cores have ended")??;
+        }
+        Ok(())
+    }
+
+    async fn all_end(&mut self) -> anyhow::Result<()> {
+        let mut outcome = Ok(());
+        while let Some(report) = self.reports.next().await {
+            outcome = outcome.and(report);
+        }
+        outcome
+    }
+}
+
+fn banner(node: &Node, folder: &DataFolder) -> String {
+    let settings = &node.settings;
+    let address = |port: u16| SocketAddr::new(settings.listen, port);
+    let cores: Vec<String> = settings.cores.iter().map(usize::to_string).collect();
+    let flush = match settings.flush {
+        Flush::Sync => "sync",
+        Flush::Async => "async",
+    };
+    let volatile = if folder.is_volatile() { " (in RAM: a reboot loses it)" } else { "" };
+    let namesrv = match (settings.listen.is_unspecified(), settings.namesrv_port) {
+        (true, port) => format!("localhost:{port}"),
+        (false, port) => address(port).to_string(),
+    };
+    format!(
+        "hypergol {}\n  \
+         name server  {}\n  \
+         broker       {} (VIP port {})\n  \
+         http         {}\n  \
+         cores        {}\n  \
+         shards       {}\n  \
+         memory       {}\n  \
+         data         {}{volatile}\n  \
+         flush        {flush}\n\
+         Ready. Try: hypergol message send -n {namesrv} greetings hello\n",
+        env!("CARGO_PKG_VERSION"),
+        address(settings.namesrv_port),
+        address(settings.port),
+        settings.port - 2,
+        address(settings.http_port),
+        cores.join(","),
+        node.catalog.load().shard_count(),
+        settings.memory,
+        folder.path().display(),
+    )
+}

@@ -1,0 +1,106 @@
+//! What the process was told to be.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use bytesize::ByteSize;
+use hypergol_remoting::record::Host;
+use hypergol_shards::{Flush, ShardId};
+
+pub const MIN_MEMORY_PER_CORE: ByteSize = ByteSize::mib(64);
+const SEGMENT_BYTES: u64 = 256 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub data: PathBuf,
+    pub cores: Vec<usize>,
+    pub memory: ByteSize,
+    pub flush: Flush,
+    pub listen: IpAddr,
+    pub advertise: Option<Advertise>,
+    pub port: u16,
+    pub namesrv_port: u16,
+    pub http_port: u16,
+    pub allow_remote_admin: bool,
+    pub cluster: String,
+    pub broker_name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Advertise {
+    /// For routes.
+    host: String,
+    /// For records, which cannot hold a name.
+    ip: IpAddr,
+    port: Option<u16>,
+}
+
+impl Advertise {
+    pub fn resolve(text: &str) -> anyhow::Result<Self> {
+        let is_bare = text.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        let (host, port) = match text.rsplit_once(':').filter(|_| !is_bare) {
+            Some((host, port)) => (host, Some(port.parse().context("the port is not a number up to 65535")?)),
+            None => (text, None),
+        };
+        let host = host.trim_matches(['[', ']']);
+        let addresses = (host, 0).to_socket_addrs().context("the host does not resolve")?;
+        // The C++ client cannot read a record with an IPv6 host.
+        let ip = addresses.min_by_key(SocketAddr::is_ipv6).context("the host has no address")?.ip();
+        anyhow::ensure!(!ip.is_unspecified(), "clients cannot connect to that; name this machine");
+        Ok(Self { host: host.to_owned(), ip, port })
+    }
+}
+
+impl Settings {
+    /// The broker's address in a route, for a client that reached us at `local`.
+    pub fn route_address(&self, local: IpAddr) -> String {
+        match &self.advertise {
+            Some(advertise) => format!("{}:{}", advertise.host, advertise.port.unwrap_or(self.port)),
+            None => self.store_host(local).to_string(),
+        }
+    }
+
+    /// The broker's address in a record, for a producer that reached us at `local`.
+    pub fn store_host(&self, local: IpAddr) -> Host {
+        let (ip, port) =
+            self.advertise.as_ref().map_or((local, None), |advertise| (advertise.ip, advertise.port));
+        SocketAddr::new(ip, port.unwrap_or(self.port)).into()
+    }
+
+    fn memory_share(&self, percent: u64, parts: usize) -> usize {
+        (self.memory.as_u64() / 100 * percent) as usize / parts
+    }
+
+    /// How many bytes of sends one core may have taken in and not yet answered.
+    pub fn send_budget_per_core(&self) -> usize {
+        self.memory_share(20, self.cores.len())
+    }
+
+    pub fn shard_config(&self, id: ShardId, shard_count: usize) -> hypergol_shards::Config {
+        hypergol_shards::Config {
+            id,
+            flush: self.flush,
+            segment_bytes: SEGMENT_BYTES,
+            tail_cache_bytes: self.memory_share(30, shard_count),
+            block_cache_bytes: self.memory_share(20, shard_count),
+            index_bytes: self.memory_share(20, shard_count),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_advertised_address_may_have_a_port_and_may_be_ipv6() {
+        let parts = |text| Advertise::resolve(text).map(|found| (found.host, found.port)).ok();
+        assert_eq!(parts("10.0.0.1"), Some(("10.0.0.1".into(), None)));
+        assert_eq!(parts("localhost:99"), Some(("localhost".into(), Some(99))));
+        assert_eq!(parts("fe80::1"), Some(("fe80::1".into(), None)));
+        assert_eq!(parts("[::1]:99"), Some(("::1".into(), Some(99))));
+        assert_eq!(parts("10.0.0.1:x"), None);
+        assert_eq!(parts("0.0.0.0"), None);
+    }
+}
