@@ -9,7 +9,7 @@ mod link;
 mod producer;
 mod report;
 mod run;
-mod usage;
+pub mod usage;
 
 use std::io::Write;
 

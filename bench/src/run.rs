@@ -197,7 +197,9 @@ impl Run<'_> {
         self.poller.wait(deadline.saturating_sub(self.start.elapsed()), &mut self.ready)?;
         for token in self.ready.drain(..) {
             let now = self.start.elapsed();
-            if let Some(consumer) = self.consumer.as_mut().filter(|_| token == usize::from(self.args.connections)) {
+            if let Some(consumer) =
+                self.consumer.as_mut().filter(|_| token == usize::from(self.args.connections))
+            {
                 consumer.receive(now, &self.window, &mut self.ledger, &self.poller)?;
                 continue;
             }

@@ -1,0 +1,270 @@
+//! The real shard and catalog, on a faulty disk in memory and a pretend clock. A seed decides everything.
+
+mod clock;
+mod disk;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::executor::LocalPool;
+use futures::future::RemoteHandle;
+use futures::task::LocalSpawnExt;
+use hypergol_remoting::record::{Origin, records};
+
+pub use self::clock::SimClock;
+pub use self::disk::SimDisk;
+use crate::catalog::{CatalogStore, Draft, SharedCatalog, TopicSettings};
+use crate::filter::TagHash;
+use crate::host::Clock;
+use crate::*;
+
+/// Everything that dies with the process.
+#[derive(Default)]
+struct Process {
+    pool: LocalPool,
+    store: Option<CatalogStore<SimDisk>>,
+    shard: Option<Rc<Shard<SimDisk, SimClock>>>,
+    ended: Option<RemoteHandle<Result<(), StoreError>>>,
+}
+
+pub struct Rig {
+    pub clock: SimClock,
+    pub disk: SimDisk,
+    pub catalog_disk: SimDisk,
+    pub config: Config,
+    pub catalog: SharedCatalog,
+    /// By request number, with the time of each.
+    pub answers: Rc<RefCell<BTreeMap<u32, (Duration, Outcome)>>>,
+    requests: u32,
+    process: Process,
+}
+
+impl Rig {
+    /// Not started yet. Its segments and caches are tiny, so that short tests roll, seal and read cold.
+    pub fn new(seed: u64, flush: Flush) -> Self {
+        let clock = SimClock::default();
+        Self {
+            disk: SimDisk::new(&clock, seed),
+            catalog_disk: SimDisk::new(&clock, !seed),
+            clock,
+            config: Config {
+                id: ShardId(3),
+                flush,
+                segment_bytes: 64 << 10,
+                tail_cache_bytes: 32 << 10,
+                block_cache_bytes: 0,
+                index_bytes: 1 << 20,
+            },
+            catalog: SharedCatalog::default(),
+            answers: Rc::default(),
+            requests: 0,
+            process: Process::default(),
+        }
+    }
+
+    pub fn started(seed: u64, flush: Flush) -> Self {
+        let mut rig = Self::new(seed, flush);
+        rig.start().unwrap();
+        rig
+    }
+
+    pub fn now(&self) -> Duration {
+        self.clock.now().steady
+    }
+
+    pub fn start(&mut self) -> Result<(), StoreError> {
+        self.start_within(Duration::from_secs(60)).expect("recovery ends")
+    }
+
+    /// `None` if recovery was still under way when the time ran out.
+    pub fn start_within(&mut self, limit: Duration) -> Option<Result<(), StoreError>> {
+        let (config, disk, catalog_disk, clock) =
+            (self.config, self.disk.clone(), self.catalog_disk.clone(), self.clock.clone());
+        let outbox = Rc::new(Outbox::default());
+        let shard_outbox = Rc::clone(&outbox);
+        let open = async move {
+            let mut store = CatalogStore::open(catalog_disk).await?;
+            let shard = Shard::open(config, disk, clock, Arc::clone(store.shared()), shard_outbox).await?;
+            store.start(1).await?;
+            Ok((store, Rc::new(shard)))
+        };
+        Some(self.finish_within(limit, open)?.map(|(store, shard)| {
+            let (answers, clock, spawner) =
+                (Rc::clone(&self.answers), self.clock.clone(), self.process.pool.spawner());
+            let collect = async move {
+                let mut completions = Vec::new();
+                loop {
+                    outbox.take(&mut completions).await;
+                    for Completion { ticket, outcome } in completions.drain(..) {
+                        let earlier =
+                            answers.borrow_mut().insert(ticket.request, (clock.now().steady, outcome));
+                        assert_eq!(earlier, None, "a request is answered once");
+                    }
+                }
+            };
+            spawner.spawn_local(collect).unwrap();
+            self.catalog = Arc::clone(store.shared());
+            self.process.store = Some(store);
+            self.process.shard = Some(Rc::clone(&shard));
+            self.process.ended =
+                Some(spawner.spawn_local_with_handle(async move { shard.run().await }).unwrap());
+        }))
+    }
+
+    pub fn kill(&mut self) {
+        self.process = Process::default();
+    }
+
+    pub fn cut_power(&mut self) {
+        self.kill();
+        self.disk.cut_power();
+        self.catalog_disk.cut_power();
+    }
+
+    pub fn stop(&mut self) -> Result<(), StoreError> {
+        self.shard().stop();
+        let ended = self.process.ended.take().unwrap();
+        let outcome = self.finish(ended);
+        self.kill();
+        outcome
+    }
+
+    pub fn shard(&self) -> &Shard<SimDisk, SimClock> {
+        self.process.shard.as_ref().expect("the rig is running")
+    }
+
+    /// Runs until `done` gives something, or `limit` has passed.
+    fn run_until<T>(&mut self, limit: Duration, mut done: impl FnMut() -> Option<T>) -> Option<T> {
+        let end = self.now() + limit;
+        loop {
+            self.process.pool.run_until_stalled();
+            let result = done();
+            if result.is_some() || !self.clock.advance(end) {
+                return result;
+            }
+        }
+    }
+
+    pub fn run_for(&mut self, duration: Duration) {
+        self.run_until(duration, || None::<()>);
+    }
+
+    fn finish_within<T: 'static>(
+        &mut self,
+        limit: Duration,
+        future: impl Future<Output = T> + 'static,
+    ) -> Option<T> {
+        let mut handle = self.process.pool.spawner().spawn_local_with_handle(future).unwrap();
+        self.run_until(limit, || (&mut handle).now_or_never())
+    }
+
+    fn finish<T: 'static>(&mut self, future: impl Future<Output = T> + 'static) -> T {
+        self.finish_within(Duration::from_secs(60), future).expect("it ends")
+    }
+
+    pub fn change_catalog(&mut self, change: impl FnOnce(&mut Draft)) -> Result<(), StoreError> {
+        let mut store = self.process.store.take().expect("the rig is running");
+        let mut draft = store.draft();
+        change(&mut draft);
+        let (outcome, store) = self.finish(async move { (store.commit(draft).await, store) });
+        self.process.store = Some(store);
+        outcome
+    }
+
+    pub fn queue(&mut self, topic: &str, queue: u16) -> QueueKey {
+        self.change_catalog(|draft| {
+            draft.put_topic(topic, TopicSettings { read_queues: 4, ..TopicSettings::default() })
+        })
+        .unwrap();
+        self.catalog.load().topic(topic).unwrap().locate(queue).unwrap().0
+    }
+
+    pub fn group(&mut self, name: &str) -> GroupId {
+        self.change_catalog(|draft| draft.ensure_group(name)).unwrap();
+        self.catalog.load().group(name).unwrap().id
+    }
+
+    /// Returns the request's number.
+    pub fn submit(&mut self, request: Request) -> u32 {
+        self.requests += 1;
+        self.shard().submit([(Ticket { client: 1, request: self.requests }, request)]);
+        self.requests
+    }
+
+    pub fn answer_within(&mut self, limit: Duration, request: u32) -> Option<Outcome> {
+        let answers = Rc::clone(&self.answers);
+        self.run_until(limit, || answers.borrow_mut().remove(&request)).map(|(_, outcome)| outcome)
+    }
+
+    pub fn answer(&mut self, request: u32) -> Outcome {
+        self.answer_within(Duration::from_secs(100), request).expect("every request is answered")
+    }
+
+    pub fn ask(&mut self, request: Request) -> Outcome {
+        let request = self.submit(request);
+        self.answer(request)
+    }
+
+    /// Returns the message's offset.
+    pub fn send(&mut self, queue: QueueKey, body: &[u8]) -> u64 {
+        match self.ask(append(queue, body, "")) {
+            Outcome::Stored(stored) => stored.queue_offset,
+            other => panic!("the send got {other:?}"),
+        }
+    }
+
+    pub fn pull(&mut self, queue: QueueKey, offset: u64) -> Result<Pulled, Refusal> {
+        match self.ask(Request::Pull(Pull {
+            queue,
+            offset: offset as i64,
+            max_messages: 32,
+            ..Pull::default()
+        })) {
+            Outcome::Pulled(pulled) => Ok(pulled),
+            Outcome::Refused(refusal) => Err(refusal),
+            other => panic!("the pull got {other:?}"),
+        }
+    }
+
+    /// The body at each offset from 0, or `None` where it is reported as damaged.
+    pub fn contents(&mut self, queue: QueueKey) -> Vec<Option<Vec<u8>>> {
+        let mut contents = Vec::new();
+        loop {
+            match self.pull(queue, contents.len() as u64) {
+                Ok(pulled) if pulled.status == PullStatus::NothingNew => return contents,
+                Ok(pulled) if pulled.status == PullStatus::Found => {
+                    contents.extend(bodies(&pulled).into_iter().map(Some))
+                }
+                Err(Refusal::Damaged(offset)) if offset == contents.len() as u64 => contents.push(None),
+                other => panic!("offset {} gave {other:?}", contents.len()),
+            }
+        }
+    }
+
+    pub fn offset_of(&mut self, group: GroupId, queue: QueueKey) -> Option<u64> {
+        match self.ask(Request::QueryOffset { queue, group: Some(group), zero_if_young: false }) {
+            Outcome::Offset(offset) => offset,
+            other => panic!("the query got {other:?}"),
+        }
+    }
+}
+
+pub fn append(queue: QueueKey, body: &[u8], tag: &str) -> Request {
+    let properties = Bytes::from(format!("TAGS\x01{tag}"));
+    let content = Content::One {
+        flag: 0,
+        tag: TagHash::in_properties(&properties),
+        body: body.to_vec().into(),
+        properties,
+    };
+    Request::Append(Append { queue, origin: Origin::default(), content })
+}
+
+pub fn bodies(pulled: &Pulled) -> Vec<Vec<u8>> {
+    records(&pulled.records.concat()).map(|record| record.unwrap().body.to_vec()).collect()
+}
