@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs Java RocketMQ and hypergol in turn, on the same core and disk and with sync flush, and prints the
-# ratios. It takes about eight minutes, and needs Java 17, Maven, jq, 6 GB of memory and 40 GB of disk.
+# ratios. It takes about twelve minutes, and needs Java 17, Maven, jq, 6 GB of memory and 40 GB of disk.
 # Usage: bench/compare.sh [FOLDER]     FOLDER is on the disk to test; the default is target/
 set -euo pipefail
 
@@ -49,6 +49,10 @@ measure() {
     load --size 1KiB | jq '{large_rate: .sent.per_second, large_cpu: .broker.cpu_us_per_message}'
     load --size 1KiB --rate 10000 --consume live --warmup 5s --duration 15s |
       jq '.consumed.latency_us | {p50: .p50, p99: .p99}'
+    load --topic deals --kind transactional | jq '{transaction_rate: .sent.per_second}'
+    load --topic timers --kind delayed --rate 200 --consume live --warmup 2s |
+      jq '{timer_p99: .consumed.latency_us.p99, early: (100 * .early / .verified)}'
+    load --topic timers --kind delayed | jq '{delayed_rate: .sent.per_second}'
   done >>"$scratch/$1.json"
   stop_servers
   rm -rf "${scratch:?}/$1"
@@ -61,9 +65,12 @@ JAVA_FLAGS='-Xms4g -Xmx4g -XX:+AlwaysPreTouch -XX:+UseG1GC -XX:G1HeapRegionSize=
   -XX:InitiatingHeapOccupancyPercent=30'
 JAVA_FLAGS=${JAVA_FLAGS//$'\n'/} start java 'boot success' \
   "$root/tests/java/rocketmq.sh" broker "$scratch/java" "$namesrv_port" "$port" diskMaxUsedSpaceRatio=95
-echo "java: warming up its compiler for two minutes" >&2
+echo "java: warming up its compiler for three minutes" >&2
+# A cold JVM may refuse or drop some of this load.
 load --duration 90s --consume none >/dev/null || true
-load --duration 30s --rate 10000 --consume live >/dev/null || true
+load --duration 20s --rate 10000 --consume live >/dev/null || true
+load --duration 20s --topic deals --kind transactional >/dev/null || true
+load --duration 10s --topic timers --kind delayed >/dev/null || true
 measure java
 
 start hypergol Ready "$hypergol" serve --data "$scratch/hypergol" --namesrv-port "$namesrv_port" --port "$port" --http-port 0
@@ -75,6 +82,7 @@ jq -nr --slurpfile java "$scratch/java.json" --slurpfile ours "$scratch/hypergol
   def row($name; $key; $more_is_better):
     ($java | median($key)) as $j | ($ours | median($key)) as $h
     | [$name, ($j | show), ($h | show), "\(if $more_is_better then $h / $j else $j / $h end | show)x"];
+  def plain($name; $key): [$name, ($java, $ours | median($key) | show), "-"];
   ["median of three", "Java", "hypergol", "better by"],
   row("128 B pipelined, messages/s"; "small_rate"; true),
   row("128 B pipelined, CPU µs/message"; "small_cpu"; false),
@@ -82,8 +90,12 @@ jq -nr --slurpfile java "$scratch/java.json" --slurpfile ours "$scratch/hypergol
   row("1 KiB pipelined, CPU µs/message"; "large_cpu"; false),
   row("10,000/s end to end, p50 µs"; "p50"; false),
   row("10,000/s end to end, p99 µs"; "p99"; false),
-  row("start, ms (one run)"; "start_ms"; false),
-  row("idle memory, MB (one run)"; "idle_mb"; false)
+  row("delayed 128 B, messages/s"; "delayed_rate"; true),
+  row("transactional 128 B, commits/s"; "transaction_rate"; true),
+  plain("timers at 200/s, p99 lateness µs"; "timer_p99"),
+  plain("timers at 200/s, % delivered early"; "early"),
+  plain("start, ms (one run; Java pre-touches its heap)"; "start_ms"),
+  plain("idle memory, MB (the same)"; "idle_mb")
   | @tsv' | while IFS=$'\t' read -r name java ours ratio; do
   printf '%10s %10s %10s  %s\n' "$java" "$ours" "$ratio" "$name"
 done

@@ -7,6 +7,11 @@ use crate::refusal::{Refusal, refuse};
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
+pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+/// Gets a copy of each transaction that has used up its checks.
+pub const EXHAUSTED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+
+const MAX_CLIENT_ID_BYTES: usize = 512;
 const MAX_TOPIC_BYTES: usize = 127;
 const MAX_GROUP_TOPIC_BYTES: usize = 255;
 const MAX_GROUP_BYTES: usize = 120;
@@ -16,7 +21,7 @@ const INTERNAL_TOPICS: [&str; 6] = [
     "SCHEDULE_TOPIC_XXXX",
     "RMQ_SYS_TRANS_HALF_TOPIC",
     "RMQ_SYS_TRANS_OP_HALF_TOPIC",
-    "TRANS_CHECK_MAX_TIME_TOPIC",
+    EXHAUSTED_TOPIC,
     "SELF_TEST_TOPIC",
     "OFFSET_MOVED_EVENT",
 ];
@@ -58,4 +63,19 @@ pub fn is_system(topic: &str) -> bool {
 
 pub fn retry_topic(group: &str) -> String {
     format!("{RETRY_PREFIX}{group}")
+}
+
+pub fn dead_letter_topic(group: &str) -> String {
+    format!("{DEAD_LETTER_PREFIX}{group}")
+}
+
+pub fn check_client_id(id: &str) -> Result<(), Refusal> {
+    if id.is_empty() || id.len() > MAX_CLIENT_ID_BYTES {
+        refuse!(
+            INVALID_PARAMETER,
+            "a client id has 1 to {MAX_CLIENT_ID_BYTES} bytes, and this has {}",
+            id.len()
+        );
+    }
+    Ok(())
 }

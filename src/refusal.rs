@@ -57,7 +57,11 @@ impl From<ShardRefusal> for Refusal {
             ShardRefusal::DiskFull => response::SERVICE_NOT_AVAILABLE,
             ShardRefusal::TopicGone => response::TOPIC_NOT_EXIST,
             ShardRefusal::TooLarge => response::MESSAGE_ILLEGAL,
-            ShardRefusal::Damaged(_) | ShardRefusal::Unreadable => response::SYSTEM_ERROR,
+            ShardRefusal::Damaged(_)
+            | ShardRefusal::Unreadable
+            | ShardRefusal::OffsetOutOfRange(_)
+            | ShardRefusal::NoSuchMessage
+            | ShardRefusal::NotHeld => response::SYSTEM_ERROR,
         };
         Self::new(code, refusal.to_string())
     }

@@ -42,6 +42,16 @@ impl From<HeaderFormat> for hypergol_remoting::Format {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Plain,
+    /// A timer of --delay. End-to-end latency is then how late it was delivered
+    Delayed,
+    /// A half and then its commit. It counts as sent when the commit is answered
+    Transactional,
+}
+
 #[derive(Debug, Clone, clap::Args, Serialize)]
 pub struct Args {
     /// The name server. The load goes to its first broker
@@ -57,6 +67,16 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "128B", value_parser = body_size)]
     #[serde(rename = "size_bytes")]
     pub size: usize,
+    /// The kind of message
+    #[arg(long, value_enum, default_value_t = Kind::Plain)]
+    pub kind: Kind,
+    /// How far ahead delayed messages are set
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = positive_duration)]
+    #[serde(skip)]
+    pub delay: Duration,
+    /// Afterwards, look up this many of the messages by key, each twice
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub lookups: u32,
     /// Messages in each request
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     pub batch: u16,
@@ -94,6 +114,13 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t = OutputFormat::Table)]
     #[serde(skip)]
     pub format: OutputFormat,
+}
+
+impl Args {
+    /// How long after it is sent a message is due at its consumer.
+    pub fn hold(&self) -> Duration {
+        if self.kind == Kind::Delayed { self.delay } else { Duration::ZERO }
+    }
 }
 
 fn body_size(text: &str) -> Result<usize, String> {

@@ -9,7 +9,7 @@ use hypergol_remoting::code::{request, response};
 use hypergol_remoting::headers::{PullMessage, PullReply, pull_flag};
 use hypergol_remoting::record::records;
 
-use crate::args::Args;
+use crate::args::{Args, Kind};
 use crate::ledger::Ledger;
 use crate::link::{Link, Poller};
 use crate::report::Measured;
@@ -21,6 +21,7 @@ pub struct Consumer<'a> {
     offsets: Vec<u64>,
     pub measured: Measured,
     pub total: u64,
+    pub early: u64,
 }
 
 /// The queue's id is the request's `opaque`.
@@ -38,7 +39,7 @@ impl<'a> Consumer<'a> {
             .enumerate()
             .for_each(|(queue_id, &offset)| pull(args, queue_id, offset, &mut link.output));
         link.flush(poller)?;
-        Ok(Self { args, link, offsets, measured: Measured::default(), total: 0 })
+        Ok(Self { args, link, offsets, measured: Measured::default(), total: 0, early: 0 })
     }
 
     pub fn has_reached(&self, queue_ends: &[u64]) -> bool {
@@ -52,6 +53,7 @@ impl<'a> Consumer<'a> {
         ledger: &mut Ledger,
         poller: &Poller,
     ) -> anyhow::Result<()> {
+        let window = &(window.start + self.args.hold()..window.end + self.args.hold());
         self.link.receive(|reply, out| {
             let queue_id = reply.head.opaque as usize;
             let offset =
@@ -65,7 +67,10 @@ impl<'a> Consumer<'a> {
             }
             for record in records(reply.body) {
                 let record = record?;
-                if let Some(due) = ledger.consume(record.body, record.queue_id as u16, record.queue_offset) {
+                // A held message gets its offset only when it is delivered, so no reply has named it.
+                let named_offset = if self.args.kind == Kind::Plain { record.queue_offset } else { 0 };
+                if let Some(due) = ledger.consume(record.body, record.queue_id as u16, named_offset) {
+                    self.early += u64::from(now < due);
                     self.measured.record(1, due, now, window);
                     self.total += 1;
                 }

@@ -6,6 +6,7 @@ mod args;
 mod consumer;
 mod ledger;
 mod link;
+mod lookups;
 mod producer;
 mod report;
 mod run;

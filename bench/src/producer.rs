@@ -1,27 +1,30 @@
 //! The sending side. Its requests carry the fields and properties that the Java client's do.
 
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Context;
 use hypergol_remoting::code::{request, response};
 use hypergol_remoting::fields::ShortKeys;
-use hypergol_remoting::headers::{SendMessage, SendReply, TEMPLATE_TOPIC};
+use hypergol_remoting::headers::{EndTransaction, SendMessage, SendReply, TEMPLATE_TOPIC};
+use hypergol_remoting::record::{self, sys_flag};
 use hypergol_remoting::{Head, batch, properties};
 use slab::Slab;
 
-use crate::args::Args;
+use crate::args::{Args, Kind};
 use crate::ledger::Ledger;
 use crate::link::{Link, Poller};
 use crate::report::Measured;
 
 /// Where the second half of the unique key is, in the properties below.
 const KEY_SERIAL: Range<usize> = 25..41;
+const GROUP: &[u8] = b"hypergol-bench";
 
 struct Sent {
     first_number: u64,
     queue: u16,
     due: Duration,
+    is_open_transaction: bool,
 }
 
 struct Connection {
@@ -35,39 +38,59 @@ pub struct Producer<'a> {
     connections: Vec<Connection>,
     requests: u64,
     unanswered: usize,
-    start_ms: i64,
+    /// The run's start on the wall clock.
+    epoch: Duration,
+    key_prefix: u64,
     properties: Vec<u8>,
+    /// Of the properties that every message has.
+    common_len: usize,
     body: Vec<u8>,
     batch: Vec<u8>,
     pub measured: Measured,
-    /// For each queue, one past the highest offset acknowledged.
+    /// Where each queue ends once it has every acknowledged message.
     pub queue_ends: Vec<u64>,
+}
+
+fn unique_key(prefix: u64, number: u64) -> String {
+    format!("{prefix:016X}{number:016X}")
 }
 
 impl<'a> Producer<'a> {
     /// Its connections get the poller's first tokens.
-    pub fn connect(args: &'a Args, broker: &str, poller: &Poller) -> anyhow::Result<Self> {
+    pub fn connect(
+        args: &'a Args,
+        broker: &str,
+        poller: &Poller,
+        epoch: Duration,
+        queue_ends: Vec<u64>,
+    ) -> anyhow::Result<Self> {
         let connect =
             |token| Ok(Connection { link: Link::connect(broker, poller, token)?, unanswered: Slab::new() });
-        let mut encoded = Vec::new();
-        properties::put(
-            &mut encoded,
-            properties::UNIQ_KEY,
-            format!("{:032X}", fastrand::u128(..)).as_bytes(),
-        );
+        let (mut encoded, key_prefix) = (Vec::new(), fastrand::u64(..));
+        properties::put(&mut encoded, properties::UNIQ_KEY, unique_key(key_prefix, 0).as_bytes());
         properties::put(&mut encoded, properties::WAIT, b"true");
+        if args.kind == Kind::Transactional {
+            properties::put(&mut encoded, properties::TRAN_MSG, b"true");
+            properties::put(&mut encoded, properties::PGROUP, GROUP);
+        }
         Ok(Self {
             args,
             connections: (0..args.connections.into()).map(connect).collect::<anyhow::Result<_>>()?,
             requests: 0,
             unanswered: 0,
-            start_ms: SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64,
+            epoch,
+            key_prefix,
+            common_len: encoded.len(),
             properties: encoded,
             body: Vec::new(),
             batch: Vec::new(),
             measured: Measured::default(),
-            queue_ends: vec![0; args.queues.into()],
+            queue_ends,
         })
+    }
+
+    pub fn key_of(&self, number: u64) -> String {
+        unique_key(self.key_prefix, number)
     }
 
     pub fn unanswered(&self) -> usize {
@@ -126,10 +149,27 @@ impl<'a> Producer<'a> {
         // Offset by the round, so that each connection reaches every queue even when they take turns.
         let queue =
             ((self.requests + self.requests / u64::from(args.queues)) % u64::from(args.queues)) as u16;
-        let opaque = connection.unanswered.insert(Sent { first_number: ledger.issued(), queue, due }) as i32;
+        let is_open_transaction = args.kind == Kind::Transactional;
+        let opaque = connection.unanswered.insert(Sent {
+            first_number: ledger.issued(),
+            queue,
+            due,
+            is_open_transaction,
+        }) as i32;
         self.requests += 1;
         self.unanswered += 1;
 
+        let mut due_at_consumer = due;
+        if args.kind == Kind::Delayed {
+            let deliver_ms = (self.epoch + due + args.delay).as_millis() as u64 + 1;
+            due_at_consumer = Duration::from_millis(deliver_ms) - self.epoch;
+            self.properties.truncate(self.common_len);
+            properties::put(
+                &mut self.properties,
+                properties::TIMER_DELIVER_MS,
+                itoa::Buffer::new().format(deliver_ms).as_bytes(),
+            );
+        }
         let is_batch = args.batch > 1;
         self.batch.clear();
         for _ in 0..args.batch {
@@ -143,12 +183,13 @@ impl<'a> Producer<'a> {
             }
         }
         let fields = ShortKeys(SendMessage {
-            producer_group: Some(b"hypergol-bench"),
+            producer_group: Some(GROUP),
             topic: &args.topic,
             default_topic: Some(TEMPLATE_TOPIC.as_bytes()),
             default_topic_queues: Some(4),
             queue_id: queue.into(),
-            born_ms: self.start_ms + due.as_millis() as i64,
+            sys_flag: if is_open_transaction { sys_flag::TRANSACTION_PREPARED } else { 0 },
+            born_ms: (self.epoch + due).as_millis() as i64,
             properties: Some(&self.properties),
             reconsume_times: Some(0),
             batch: is_batch,
@@ -164,7 +205,7 @@ impl<'a> Producer<'a> {
         } else {
             Head::request(args.header.into(), request::SEND_MESSAGE_V2, opaque)
                 .encode_header(out, "", &fields, args.size);
-            ledger.issue(due, out);
+            ledger.issue(due_at_consumer, out);
         }
     }
 
@@ -177,20 +218,42 @@ impl<'a> Producer<'a> {
     ) -> anyhow::Result<()> {
         let Connection { link, unanswered } = &mut self.connections[token];
         let messages = u64::from(self.args.batch);
-        link.receive(|reply, _| {
-            let sent = unanswered
-                .try_remove(reply.head.opaque as usize)
-                .context("the broker answered a request twice")?;
+        link.receive(|reply, out| {
+            let opaque = reply.head.opaque;
+            let sent = unanswered.get_mut(opaque as usize).context("the broker answered a request twice")?;
+            if reply.head.code == response::SUCCESS && std::mem::take(&mut sent.is_open_transaction) {
+                let half: SendReply<'_> = reply.fields()?;
+                let fields = EndTransaction {
+                    producer_group: GROUP,
+                    queue_offset: Some(half.queue_offset),
+                    handle: record::log_offset_in(half.msg_id)
+                        .context("the reply's msgId is not an offset id")?,
+                    decision: sys_flag::TRANSACTION_COMMIT,
+                    from_check: false,
+                    msg_id: half.transaction_id,
+                };
+                Head::request(self.args.header.into(), request::END_TRANSACTION, opaque).encode(
+                    out,
+                    &fields,
+                    &[],
+                );
+                return Ok(());
+            }
+            let sent = unanswered.remove(opaque as usize);
             self.unanswered -= 1;
             if reply.head.code != response::SUCCESS {
                 ledger.faults.add_refusal("sends", &reply, messages);
                 return Ok(());
             }
-            let offset = reply.fields::<SendReply<'_>>()?.queue_offset as u64;
+            let offset = if self.args.kind == Kind::Plain {
+                reply.fields::<SendReply<'_>>()?.queue_offset as u64
+            } else {
+                0
+            };
             (0..messages)
                 .for_each(|index| ledger.acknowledge(sent.first_number + index, sent.queue, offset + index));
             let end = &mut self.queue_ends[usize::from(sent.queue)];
-            *end = (offset + messages).max(*end);
+            *end = (offset + messages).max(*end + messages * u64::from(self.args.kind != Kind::Plain));
             self.measured.record(messages, sent.due, now, window);
             Ok(())
         })

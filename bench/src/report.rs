@@ -88,6 +88,10 @@ pub struct Report {
     pub consumed: Option<Flow>,
     /// Messages whose content and place were checked, the warm-up's included.
     pub verified: u64,
+    /// Delayed messages that came before their time. Java allows itself that, so it is no fault.
+    pub early: u64,
+    /// The first and the second lookup of each key.
+    pub lookups: Option<[Flow; 2]>,
     pub faults: Faults,
     /// The share of its core that the load generator used while measuring.
     pub load_cpu: f64,
@@ -119,7 +123,10 @@ impl Report {
             "p99.9",
             "max",
         ]);
-        for (name, flow) in [("sent", Some(self.sent)), ("consumed", self.consumed)] {
+        let [cold, warm] = [0, 1].map(|pass| self.lookups.map(|passes| passes[pass]));
+        for (name, flow) in
+            [("sent", Some(self.sent)), ("consumed", self.consumed), ("looked up", cold), ("again", warm)]
+        {
             let Some(flow) = flow else { continue };
             let mib_per_second = flow.per_second * args.size as f64 / f64::from(1 << 20);
             let rates = [
@@ -146,6 +153,9 @@ impl Report {
         );
         if self.load_cpu > 0.95 {
             notes += ", so it was the bound and the broker may take more";
+        }
+        if self.early > 0 {
+            notes += &format!("\nearly: {} messages", self.early);
         }
         if let Some(BrokerUsage { cpu_us_per_message, resident_bytes }) = self.broker {
             notes += &format!(

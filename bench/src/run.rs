@@ -1,19 +1,19 @@
 //! One run: warm up, measure, collect the last replies, consume what is left, and reconcile.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, ensure};
 use hypergol_remoting::client::Client;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::args::{Args, Consume};
+use crate::args::{Args, Consume, Kind};
 use crate::consumer::Consumer;
 use crate::ledger::Ledger;
 use crate::link::{Link, Poller};
 use crate::producer::Producer;
 use crate::report::{BrokerUsage, Flow, Report};
-use crate::usage;
+use crate::{lookups, usage};
 
 /// After this long without a reply or a message, whatever is outstanding counts as lost.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -37,17 +37,19 @@ pub fn run(args: &Args) -> anyhow::Result<Report> {
         args.size * usize::from(args.batch) <= 8 << 20,
         "--size times --batch must be at most 8MiB, to fit in a frame"
     );
+    ensure!(args.batch == 1 || args.kind == Kind::Plain, "only plain messages can be sent in batches");
     if let Some(id) = args.core {
         ensure!(core_affinity::set_for_current(core_affinity::CoreId { id }), "cannot run on core {id}");
     }
     let (broker, start_offsets) = prepare_topic(args)?;
     let poller = Poller::new()?;
-    let producer = Producer::connect(args, &broker, &poller)?;
+    let (epoch, start) = (SystemTime::UNIX_EPOCH.elapsed()?, Instant::now());
+    let producer = Producer::connect(args, &broker, &poller, epoch, start_offsets.clone())?;
     let bar = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}%")?);
     let mut run = Run {
         args,
-        start: Instant::now(),
+        start,
         window: args.warmup..args.warmup + args.duration,
         poller,
         ready: Vec::new(),
@@ -81,7 +83,9 @@ pub fn run(args: &Args) -> anyhow::Result<Report> {
         start_consumer(&mut run)?;
     }
     run.finish_consuming()?;
+    let drain_time = drain_start.elapsed();
     run.bar.finish_and_clear();
+    let lookups = lookups::run(args, &broker, &run.producer, &mut run.ledger)?;
 
     let sent = &run.producer.measured;
     let broker =
@@ -96,9 +100,11 @@ pub fn run(args: &Args) -> anyhow::Result<Report> {
             Consume::Live => {
                 Flow::new(consumer.measured.messages, args.duration, consumer.measured.latency())
             }
-            _ => Flow::new(consumer.total, drain_start.elapsed(), None),
+            _ => Flow::new(consumer.total, drain_time, None),
         }),
         verified: run.consumer.as_ref().map_or(0, |consumer| consumer.total),
+        early: run.consumer.as_ref().map_or(0, |consumer| consumer.early),
+        lookups,
         faults: run.ledger.faults,
         load_cpu: (after.0 - before.0).div_duration_f64(args.duration),
         broker,
@@ -183,7 +189,7 @@ impl Run<'_> {
         while let Some(count) = progress(self) {
             let now = self.start.elapsed();
             if last_count.replace(count) != Some(count) {
-                give_up_at = now + PATIENCE;
+                give_up_at = now + PATIENCE + self.args.hold();
             } else if now >= give_up_at {
                 break;
             }

@@ -6,6 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 /// The id of a replica group's master in [`BrokerData::broker_addrs`].
 pub const MASTER_ID: u64 = 0;
+/// The `expressionType` of a selector. Tags have `TAG`, or none.
+pub const SQL92: &str = "SQL92";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,6 +52,85 @@ pub struct ConsumerList {
     pub consumer_id_list: Vec<String>,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MessageQueue {
+    pub broker_name: String,
+    pub queue_id: i32,
+    pub topic: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LockRequest {
+    pub consumer_group: String,
+    pub client_id: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub mq_set: Vec<MessageQueue>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockReply {
+    #[serde(rename = "lockOKMQSet")]
+    pub granted: Vec<MessageQueue>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckClientConfig {
+    pub subscription_data: SubscriptionData,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupConfig {
+    pub group_name: String,
+    #[serde(flatten)]
+    pub settings: GroupSettings,
+}
+
+/// The settings of `SubscriptionGroupConfig.java` that we act on or hand back.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GroupSettings {
+    pub consume_enable: bool,
+    pub consume_broadcast_enable: bool,
+    pub consume_from_min_enable: bool,
+    pub consume_message_orderly: bool,
+    pub notify_consumer_ids_changed_enable: bool,
+    /// With none, a message that is sent back is dropped.
+    pub retry_queue_nums: u16,
+    pub retry_max_times: i32,
+    pub consume_timeout_minute: i32,
+    pub group_sys_flag: i32,
+}
+
+impl Default for GroupSettings {
+    fn default() -> Self {
+        Self {
+            consume_enable: true,
+            consume_broadcast_enable: true,
+            consume_from_min_enable: true,
+            consume_message_orderly: false,
+            notify_consumer_ids_changed_enable: true,
+            retry_queue_nums: 1,
+            retry_max_times: 16,
+            consume_timeout_minute: 15,
+            group_sys_flag: 0,
+        }
+    }
+}
+
+/// `{"offsetTable":{{queue}:value,...}}`. That is not JSON, but it is the only form that every Java client reads.
+pub fn offset_table<V: Serialize>(
+    rows: impl IntoIterator<Item = (MessageQueue, V)>,
+) -> serde_json::Result<String> {
+    let row =
+        |(queue, value)| Ok(format!("{}:{}", serde_json::to_string(&queue)?, serde_json::to_string(&value)?));
+    let rows = rows.into_iter().map(row).collect::<serde_json::Result<Vec<String>>>()?;
+    Ok(format!(r#"{{"offsetTable":{{{}}}}}"#, rows.join(",")))
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Heartbeat {
@@ -88,6 +169,12 @@ pub struct SubscriptionData {
     pub expression_type: String,
     #[serde(default, deserialize_with = "number_or_digits")]
     pub sub_version: i64,
+}
+
+impl SubscriptionData {
+    pub fn is_sql(&self) -> bool {
+        self.expression_type == SQL92
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

@@ -29,6 +29,13 @@ impl<const N: usize> ToFields for [(&str, &str); N] {
     }
 }
 
+impl<A: ToFields, B: ToFields> ToFields for (A, B) {
+    fn to_fields(&self, writer: &mut FieldWriter<'_>) {
+        self.0.to_fields(writer);
+        self.1.to_fields(writer);
+    }
+}
+
 /// Writes a header under its one-letter keys, as `SEND_MESSAGE_V2` does.
 #[derive(Debug, Clone, Copy)]
 pub struct ShortKeys<T>(pub T);

@@ -45,6 +45,7 @@ header! {
         queue_id: i32 = "queueId",
         queue_offset: i64 = "queueOffset",
         transaction_id: Option<&'a [u8]> = "transactionId",
+        recall_handle: Option<&'a str> = "recallHandle",
         region: Option<&'a [u8]> = "MSG_REGION",
         /// The Go and C++ clients trace a send only if this is set.
         trace_on: bool = "TRACE_ON",
@@ -118,6 +119,93 @@ header! {
 
     OfTopic<'a> {
         topic: &'a str = "topic",
+    }
+
+    SendBack<'a> {
+        /// The message's `commitLogOffset`.
+        handle: i64 = "offset",
+        group: &'a str = "group",
+        /// Negative asks for the dead-letter topic, and 0 leaves the delay to the broker.
+        delay_level: i32 = "delayLevel",
+        origin_topic: Option<&'a str> = "originTopic",
+        max_reconsume_times: Option<i32> = "maxReconsumeTimes",
+    }
+
+    EndTransaction<'a> {
+        producer_group: &'a [u8] = "producerGroup",
+        queue_offset: Option<i64> = "tranStateTableOffset",
+        handle: i64 = "commitLogOffset",
+        /// The transaction bits of a sys flag, or 0 if the producer does not know yet.
+        decision: i32 = "commitOrRollback",
+        from_check: bool = "fromTransactionCheck",
+        msg_id: Option<&'a [u8]> = "msgId",
+    }
+
+    CheckTransaction<'a> {
+        topic: &'a [u8] = "topic",
+        queue_offset: i64 = "tranStateTableOffset",
+        handle: i64 = "commitLogOffset",
+        msg_id: &'a [u8] = "msgId",
+        transaction_id: &'a [u8] = "transactionId",
+        offset_msg_id: &'a str = "offsetMsgId",
+        broker_name: &'a str = "bname",
+    }
+
+    Recall<'a> {
+        topic: &'a str = "topic",
+        handle: &'a str = "recallHandle",
+    }
+
+    RecallReply<'a> {
+        msg_id: &'a str = "msgId",
+    }
+
+    ViewMessage<'a> {
+        handle: i64 = "offset",
+        topic: Option<&'a str> = "topic",
+    }
+
+    QueryMessage<'a> {
+        topic: &'a str = "topic",
+        key: &'a [u8] = "key",
+        max_messages: i32 = "maxNum",
+        begin_ms: i64 = "beginTimestamp",
+        end_ms: i64 = "endTimestamp",
+        is_unique_key: bool = "_UNIQUE_KEY_QUERY",
+        /// `U` for the unique key, `K` for keys and `T` for the tag.
+        index_type: Option<&'a str> = "indexType",
+    }
+
+    QueryReply {
+        indexed_until_ms: i64 = "indexLastUpdateTimestamp",
+        indexed_until_offset: i64 = "indexLastUpdatePhyoffset",
+    }
+
+    ResetOffset<'a> {
+        topic: &'a str = "topic",
+        group: &'a str = "group",
+        /// Negative means the end.
+        time_ms: i64 = "timestamp",
+        is_forced: bool = "isForce",
+        /// Absent or negative means every queue.
+        queue_id: Option<i32> = "queueId",
+        /// For one queue, this comes before the time unless it is negative.
+        offset: Option<i64> = "offset",
+    }
+
+    /// What a pushed reply has besides the fields of its send.
+    PushedReply<'a> {
+        born_host: &'a str = "bornHost",
+        store_host: &'a str = "storeHost",
+        store_ms: i64 = "storeTimestamp",
+    }
+
+    GetGroup<'a> {
+        group: &'a str = "group",
+    }
+
+    DeleteGroup<'a> {
+        group: &'a str = "groupName",
     }
 
     UpdateTopic<'a> {

@@ -4,19 +4,30 @@ use bytes::BufMut;
 
 use crate::scan;
 
+pub const CHECK_IMMUNITY_TIME_IN_SECONDS: &[u8] = b"CHECK_IMMUNITY_TIME_IN_SECONDS";
 pub const CLUSTER: &[u8] = b"CLUSTER";
 pub const DELAY: &[u8] = b"DELAY";
 pub const KEYS: &[u8] = b"KEYS";
 pub const MSG_REGION: &[u8] = b"MSG_REGION";
+pub const ORIGIN_MESSAGE_ID: &[u8] = b"ORIGIN_MESSAGE_ID";
+pub const PGROUP: &[u8] = b"PGROUP";
 pub const POP_CK: &[u8] = b"POP_CK";
+pub const PUSH_REPLY_TIME: &[u8] = b"PUSH_REPLY_TIME";
+pub const REAL_QID: &[u8] = b"REAL_QID";
+pub const REAL_TOPIC: &[u8] = b"REAL_TOPIC";
+pub const REPLY_TO_CLIENT: &[u8] = b"REPLY_TO_CLIENT";
+pub const RETRY_TOPIC: &[u8] = b"RETRY_TOPIC";
 pub const TAGS: &[u8] = b"TAGS";
 pub const TIMER_DELAY_MS: &[u8] = b"TIMER_DELAY_MS";
 pub const TIMER_DELAY_SEC: &[u8] = b"TIMER_DELAY_SEC";
 pub const TIMER_DELIVER_MS: &[u8] = b"TIMER_DELIVER_MS";
+pub const TIMER_OUT_MS: &[u8] = b"TIMER_OUT_MS";
 pub const TRACE_ON: &[u8] = b"TRACE_ON";
+pub const TRANSACTION_CHECK_TIMES: &[u8] = b"TRANSACTION_CHECK_TIMES";
 pub const TRAN_MSG: &[u8] = b"TRAN_MSG";
 pub const UNIQ_KEY: &[u8] = b"UNIQ_KEY";
 pub const WAIT: &[u8] = b"WAIT";
+pub const TRANSACTION_ID: &[u8] = b"__transactionId__";
 
 const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
@@ -50,6 +61,21 @@ pub fn put(out: &mut impl BufMut, name: &[u8], value: &[u8]) {
     out.put_u8(NAME_END);
     out.put_slice(value);
     out.put_u8(VALUE_END);
+}
+
+/// Appends a copy with some values replaced. An empty value removes its property.
+pub fn put_with(out: &mut impl BufMut, encoded: &[u8], changes: &[(&[u8], &[u8])]) {
+    let kept = iter(encoded).filter(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
+    kept.chain(changes.iter().copied())
+        .filter(|(_, value)| !value.is_empty())
+        .for_each(|(name, value)| put(out, name, value));
+}
+
+/// As [`put_with`], into a new buffer.
+pub fn with(encoded: &[u8], changes: &[(&[u8], &[u8])]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(encoded.len() + 64 * changes.len());
+    put_with(&mut out, encoded, changes);
+    out
 }
 
 /// Whether `text` can be a name or a value.

@@ -17,6 +17,10 @@ use crate::reader::{Reader, Truncated};
 pub mod sys_flag {
     pub const COMPRESSED: i32 = 0x1;
     pub const TRANSACTION_MASK: i32 = 0xC;
+    /// Also set in a rollback.
+    pub const TRANSACTION_PREPARED: i32 = 0x4;
+    pub const TRANSACTION_COMMIT: i32 = 0x8;
+    pub const TRANSACTION_ROLLBACK: i32 = 0xC;
     pub const BORN_HOST_V6: i32 = 0x10;
     pub const STORE_HOST_V6: i32 = 0x20;
     /// Marks a record that holds a whole batch, which consumers then unwrap.
@@ -103,6 +107,11 @@ impl Host {
         const_hex::encode_to_slice_upper(raw, &mut hex).expect("two digits for each byte");
         out.extend_from_slice(&hex[..2 * (self.encoded_len() + 8)]);
     }
+}
+
+/// The `commitLogOffset` that an offset id ends in.
+pub fn log_offset_in(offset_id: &[u8]) -> Option<i64> {
+    const_hex::decode_to_array(offset_id.last_chunk::<16>()?).ok().map(i64::from_be_bytes)
 }
 
 /// What all the messages of one send have in common.

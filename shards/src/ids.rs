@@ -41,6 +41,13 @@ impl QueueKey {
     }
 }
 
+/// What a consumer offset or a lock belongs to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupQueue {
+    pub group: GroupId,
+    pub queue: QueueKey,
+}
+
 /// Bytes into one log, counted across its segments.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LogPosition(pub u64);

@@ -9,9 +9,12 @@
 pub mod catalog;
 mod error;
 pub mod filter;
+mod held;
 pub mod host;
 mod ids;
 mod index;
+mod journal;
+mod locks;
 mod log;
 mod offsets;
 mod read;
@@ -23,7 +26,10 @@ mod sim;
 pub mod uring;
 
 pub use error::StoreError;
-pub use ids::{GroupId, Handle, LogPosition, QueueKey, ShardId, TopicId};
+pub use held::Sort;
+pub use ids::{GroupId, GroupQueue, Handle, LogPosition, QueueKey, ShardId, TopicId};
+pub use index::keys::Marks;
+pub use locks::LOCK_LIFETIME;
 pub use log::Flush;
 pub use request::*;
 pub use shard::{Config, Shard};

@@ -1,23 +1,36 @@
 //! What can be asked of a shard, and what it answers. All of it may cross cores.
 
 use std::cell::RefCell;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use hypergol_remoting::record::Origin;
+use smallvec::SmallVec;
 
-use crate::filter::{Filter, TagHash};
-use crate::ids::{GroupId, Handle, QueueKey};
+use crate::filter::Filter;
+use crate::held::Sort;
+use crate::ids::{GroupId, GroupQueue, Handle, QueueKey, TopicId};
+use crate::index::keys::Marks;
 use crate::signal::Signal;
 
 /// The most that the records of one send may take in the log. A segment always has room for that.
 pub const MAX_APPEND_BYTES: usize = 8 << 20;
+
+/// A query stops once it has found this much, so that its reply fits in a frame.
+pub const MAX_FOUND_BYTES: usize = 8 << 20;
 
 /// Names a request to whoever made it. A shard only hands it back.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Ticket {
     pub client: u64,
     pub request: u32,
+}
+
+impl Ticket {
+    /// For what nobody waits for.
+    pub const NOBODY: Self = Self { client: u64::MAX, request: 0 };
 }
 
 /// Requests take effect in the order in which they reach the shard.
@@ -29,17 +42,19 @@ pub enum Request {
     Pull(Pull),
     /// Answered with [`Outcome::Done`]: once committed if `confirm` is set, and otherwise at once.
     CommitOffset {
-        queue: QueueKey,
-        group: GroupId,
+        key: GroupQueue,
         offset: u64,
         confirm: bool,
     },
-    /// Answered with [`Outcome::Offset`]. A group without an offset gets 0 if the queue is young and
-    /// `zero_if_young` is set.
+    /// Answered with [`Outcome::Offset`], as are the next four.
     QueryOffset {
         queue: QueueKey,
         group: Option<GroupId>,
-        zero_if_young: bool,
+        fallback: Fallback,
+    },
+    ResetOffset {
+        key: GroupQueue,
+        to: ResetTo,
     },
     MinOffset(QueueKey),
     MaxOffset(QueueKey),
@@ -50,8 +65,71 @@ pub enum Request {
     },
     /// Answered with [`Outcome::Time`].
     EarliestTime(QueueKey),
+    /// Answered with [`Outcome::Found`] and one record. The handle may be anything that a client sent.
+    Fetch {
+        handle: Handle,
+        or_held: bool,
+    },
+    /// Answered with [`Outcome::Found`], newest first.
+    Query(KeyQuery),
+    /// Answered with [`Outcome::Locked`] once committed.
+    Lock {
+        owner: Arc<str>,
+        keys: Vec<GroupQueue>,
+    },
+    Unlock {
+        owner: Arc<str>,
+        keys: Vec<GroupQueue>,
+    },
+    /// Decides a held message's fate, and is answered once that is committed. Only the first counts.
+    Settle {
+        handle: Handle,
+        verdict: Verdict,
+    },
+    /// An [`Outcome::CheckBack`] has gone out to a producer. Not answered.
+    CheckSent(Handle),
     /// Drops the parked pulls of the ticket's client. Neither they nor this are answered.
     Forget,
+}
+
+/// Where a group starts that has no offset in a queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fallback {
+    None,
+    StartIfYoung,
+    Start,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ResetTo {
+    Offset(u64),
+    Time(i64),
+    End,
+}
+
+/// Each names something that the message must have, since a handle alone could be a guess.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Commit { producer_group: SmallVec<[u8; 64]> },
+    Rollback { producer_group: SmallVec<[u8; 64]> },
+    Recall { topic: TopicId, unique_key: Bytes },
+}
+
+#[derive(Debug, Clone)]
+pub struct KeyQuery {
+    pub topic: TopicId,
+    pub kind: KeyKind,
+    pub key: Bytes,
+    /// Store times.
+    pub times_ms: RangeInclusive<i64>,
+    pub max_messages: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum KeyKind {
+    Unique,
+    Key,
+    Tag,
 }
 
 #[derive(Debug)]
@@ -59,13 +137,15 @@ pub struct Append {
     pub queue: QueueKey,
     pub origin: Origin,
     pub content: Content,
+    /// Keeps the message out of its queue, and says when it falls due.
+    pub hold: Option<(Sort, i64)>,
 }
 
 #[derive(Debug)]
 pub enum Content {
     One {
         flag: i32,
-        tag: TagHash,
+        marks: Marks,
         body: Bytes,
         properties: Bytes,
     },
@@ -75,14 +155,14 @@ pub enum Content {
 
 #[derive(Debug, Clone, Default)]
 pub struct Pull {
-    pub queue: QueueKey,
+    pub key: GroupQueue,
     pub offset: i64,
     pub max_messages: u32,
     pub filter: Filter,
     /// How long to wait for a message if there is none.
     pub wait: Duration,
     /// An offset to commit first.
-    pub commit: Option<(GroupId, u64)>,
+    pub commit: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,11 +179,26 @@ pub enum Outcome {
     Pulled(Pulled),
     Offset(Option<u64>),
     Time(Option<i64>),
+    Found(Vec<Bytes>),
+    /// The locks that were granted.
+    Locked(Vec<GroupQueue>),
+    /// Comes unasked, to [`Ticket::NOBODY`].
+    CheckBack(CheckBack),
     Done,
     /// Certainly nothing was stored.
     Refused(Refusal),
     /// A write failed, and may or may not have happened. Any reply would be a guess.
     Unknown,
+}
+
+/// A transaction is still open.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CheckBack {
+    pub record: Bytes,
+    /// How often a producer has been asked before.
+    pub checks: u8,
+    /// The limit is reached. The half stays held, and nobody is asked again.
+    pub is_exhausted: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -133,6 +228,8 @@ pub enum PullStatus {
     NoMatch,
     OffsetTooSmall,
     OffsetTooLarge,
+    /// The group's offset has been reset.
+    OffsetReset,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -145,6 +242,12 @@ pub enum Refusal {
     TooLarge,
     #[error("the message at offset {0} is damaged on the broker's disk")]
     Damaged(u64),
+    #[error("the offset {0} is outside the queue")]
+    OffsetOutOfRange(u64),
+    #[error("no message starts at that offset")]
+    NoSuchMessage,
+    #[error("no such message is waiting: it may have been delivered, rolled back or recalled")]
+    NotHeld,
     #[error("the broker cannot read its disk")]
     Unreadable,
 }

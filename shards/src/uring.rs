@@ -155,6 +155,11 @@ impl File for DirectFile {
     }
 }
 
+/// Since the Unix epoch.
+pub fn wall_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct SystemClock {
     start: Instant,
@@ -168,8 +173,7 @@ impl Default for SystemClock {
 
 impl Clock for SystemClock {
     fn now(&self) -> Now {
-        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Now { wall_ms: wall.as_millis() as i64, steady: self.start.elapsed() }
+        Now { wall_ms: wall_ms(), steady: self.start.elapsed() }
     }
 
     async fn sleep_until(&self, steady: Duration) {

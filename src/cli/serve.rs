@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
@@ -9,7 +10,7 @@ use clap::ValueEnum;
 use hypergol_shards::Flush;
 
 use crate::server::resources::{self, CoreList};
-use crate::server::settings::{Advertise, MIN_MEMORY_PER_CORE, Settings};
+use crate::server::settings::{Advertise, MAX_DELAY, MIN_MEMORY_PER_CORE, Settings};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum FlushMode {
@@ -48,9 +49,43 @@ pub struct Args {
     /// The HTTP port
     #[arg(long, value_name = "N", default_value_t = 5557)]
     http_port: u16,
-    /// Let clients on other machines change existing topics
+    /// Let clients on other machines change or delete topics and groups, and reset offsets
     #[arg(long)]
     allow_remote_admin: bool,
+    /// The delay of each level, which retries use too
+    #[arg(long, value_name = "TIMES", default_value = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h", value_parser = delay_levels)]
+    delay_levels: DelayLevels,
+    /// How long a transaction stays open before a producer is asked about it
+    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = delay)]
+    transaction_timeout: Duration,
+    /// The time between later checks
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = delay)]
+    transaction_check_interval: Duration,
+    /// How many checks a transaction gets before it is left to an operator
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    transaction_check_limit: u8,
+}
+
+/// An alias, so that clap takes the list as one value.
+type DelayLevels = Vec<Duration>;
+
+fn delay(text: &str) -> anyhow::Result<Duration> {
+    let delay = humantime::parse_duration(text)?;
+    ensure!(
+        (Duration::from_millis(1)..=MAX_DELAY).contains(&delay),
+        "{text} is outside the range of 1ms to 40d"
+    );
+    Ok(delay)
+}
+
+fn delay_levels(text: &str) -> anyhow::Result<DelayLevels> {
+    let levels = text
+        .split([' ', ','])
+        .filter(|level| !level.is_empty())
+        .map(delay)
+        .collect::<anyhow::Result<Vec<_>>>()?;
+    ensure!(!levels.is_empty(), "there must be at least one level");
+    Ok(levels)
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -79,6 +114,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         namesrv_port: args.namesrv_port,
         http_port: args.http_port,
         allow_remote_admin: args.allow_remote_admin,
+        delay_levels: args.delay_levels,
+        transaction_timeout: args.transaction_timeout,
+        transaction_check_interval: args.transaction_check_interval,
+        transaction_check_limit: args.transaction_check_limit,
         cluster: "DefaultCluster".into(),
         broker_name: "broker-a".into(),
     })

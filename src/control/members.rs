@@ -1,64 +1,99 @@
-//! Who is in which consumer group. Clients split the queues among themselves from this list.
+//! Who is connected, and in which groups. Consumers split the queues among themselves from these lists.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use hypergol_remoting::bodies::{ConsumerData, MessageModel};
+use hypergol_remoting::bodies::{ConsumerData, MessageModel, SubscriptionData};
 
+use super::Producers;
 use crate::core::ClientId;
 
 /// Four missed heartbeats.
-const MEMBER_LIFETIME: Duration = Duration::from_secs(120);
+const CLIENT_LIFETIME: Duration = Duration::from_secs(120);
+
+#[derive(Debug)]
+struct Client {
+    id: Arc<str>,
+    producer_groups: Vec<Arc<str>>,
+    consumer_groups: BTreeSet<Arc<str>>,
+    last_heartbeat: Instant,
+}
 
 #[derive(Debug)]
 struct Member {
-    client_id: String,
+    client_id: Arc<str>,
     model: MessageModel,
-    topics: BTreeSet<String>,
-    last_heartbeat: Instant,
+    /// By topic.
+    subscriptions: BTreeMap<String, SubscriptionData>,
+}
+
+impl Member {
+    fn wants_the_same_as(&self, other: &Self) -> bool {
+        fn wishes(member: &Member) -> impl Iterator<Item = (&String, bool, &String)> {
+            member.subscriptions.iter().map(|(topic, data)| (topic, data.is_sql(), &data.sub_string))
+        }
+        self.model == other.model && wishes(self).eq(wishes(other))
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Members {
+    clients: HashMap<ClientId, Client>,
     groups: HashMap<Arc<str>, BTreeMap<ClientId, Member>>,
-    groups_of: HashMap<ClientId, BTreeSet<Arc<str>>>,
+    pub producers: Producers,
     /// The groups whose members must rebalance.
-    changed: BTreeSet<Arc<str>>,
+    pub changed: BTreeSet<Arc<str>>,
 }
 
 impl Members {
-    pub fn heartbeat(&mut self, client: ClientId, client_id: &str, consumer: ConsumerData, now: Instant) {
-        let group: Arc<str> = consumer.group_name.into();
-        let topics =
-            consumer.subscription_data_set.into_iter().map(|subscription| subscription.topic).collect();
-        let member = Member {
-            client_id: client_id.to_owned(),
-            model: consumer.message_model,
-            topics,
-            last_heartbeat: now,
-        };
+    pub fn heartbeat(&mut self, client: ClientId, id: &str, producer_groups: Vec<Arc<str>>, now: Instant) {
+        let mut consumer_groups = BTreeSet::new();
+        if let Some(known) = self.clients.remove(&client) {
+            self.producers.set(client, &known.id, &known.producer_groups, false);
+            consumer_groups = known.consumer_groups;
+        }
+        let id = id.into();
+        self.producers.set(client, &id, &producer_groups, true);
+        self.clients.insert(client, Client { id, producer_groups, consumer_groups, last_heartbeat: now });
+    }
+
+    /// Follows the client's [`Self::heartbeat`].
+    pub fn join(&mut self, client: ClientId, consumer: ConsumerData) {
+        let (group, known) = (
+            Arc::<str>::from(consumer.group_name),
+            self.clients.get_mut(&client).expect("it has sent a heartbeat"),
+        );
+        let subscriptions =
+            consumer.subscription_data_set.into_iter().map(|data| (data.topic.clone(), data)).collect();
+        let member =
+            Member { client_id: Arc::clone(&known.id), model: consumer.message_model, subscriptions };
         let members = self.groups.entry(Arc::clone(&group)).or_default();
         if members
             .get(&client)
-            .is_none_or(|known| known.client_id != member.client_id || known.topics != member.topics)
+            .is_none_or(|before| before.client_id != member.client_id || !before.wants_the_same_as(&member))
         {
             self.changed.insert(Arc::clone(&group));
         }
         members.insert(client, member);
-        self.groups_of.entry(client).or_default().insert(group);
+        known.consumer_groups.insert(group);
     }
 
-    pub fn leave(&mut self, client: ClientId, group: &str) {
-        if let Some(group) = self.groups_of.get_mut(&client).and_then(|groups| groups.take(group)) {
+    pub fn leave(&mut self, client: ClientId, producer_group: Option<&str>, consumer_group: Option<&str>) {
+        let Some(known) = self.clients.get_mut(&client) else { return };
+        self.producers.set(client, &known.id, &known.producer_groups, false);
+        known.producer_groups.retain(|group| Some(&**group) != producer_group);
+        self.producers.set(client, &known.id, &known.producer_groups, true);
+        if let Some(group) = consumer_group.and_then(|group| known.consumer_groups.take(group)) {
             self.remove(client, group);
         }
     }
 
     pub fn disconnect(&mut self, client: ClientId) {
-        for group in self.groups_of.remove(&client).unwrap_or_default() {
-            self.remove(client, group);
+        if let Some(known) = self.clients.remove(&client) {
+            self.producers.set(client, &known.id, &known.producer_groups, false);
+            known.consumer_groups.into_iter().for_each(|group| self.remove(client, group));
         }
     }
 
@@ -72,32 +107,67 @@ impl Members {
     }
 
     pub fn expire(&mut self, now: Instant) {
-        let silent = self.groups.iter().flat_map(|(group, members)| {
-            let silent = members.iter().filter(|(_, member)| now >= member.last_heartbeat + MEMBER_LIFETIME);
-            silent.map(|(&client, _)| (client, Arc::clone(group)))
-        });
-        for (client, group) in silent.collect::<Vec<_>>() {
-            self.leave(client, &group);
+        let silent = self.clients.iter().filter(|(_, known)| now >= known.last_heartbeat + CLIENT_LIFETIME);
+        for client in silent.map(|(&client, _)| client).collect::<Vec<_>>() {
+            self.disconnect(client);
         }
     }
 
-    /// Each id once. A client that reconnects is briefly here twice, and nobody would take its second share.
-    pub fn client_ids(&self, group: &str) -> Vec<String> {
-        let members = self.groups.get(group).into_iter().flat_map(BTreeMap::values);
-        members.map(|member| member.client_id.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    fn members(&self, group: &str) -> impl Iterator<Item = (&ClientId, &Member)> + Clone {
+        self.groups.get(group).into_iter().flatten()
     }
 
-    /// Who must be told to rebalance which group. A broadcast consumer takes every queue anyway.
-    pub fn take_notices(&mut self) -> impl Iterator<Item = (ClientId, Arc<str>)> {
-        std::mem::take(&mut self.changed).into_iter().flat_map(|group| {
-            let sharing = self
-                .groups
-                .get(&group)
-                .into_iter()
-                .flatten()
-                .filter(|(_, member)| member.model == MessageModel::Clustering);
-            sharing.map(move |(&client, _)| (client, Arc::clone(&group)))
-        })
+    /// Each id once. A client that reconnects is briefly here twice, and nobody would take its second share.
+    pub fn client_ids(&self, group: &str) -> BTreeSet<&str> {
+        self.members(group).map(|(_, member)| &*member.client_id).collect()
+    }
+
+    /// The members that split queues. A broadcast consumer takes every queue anyway.
+    pub fn sharing(&self, group: &str) -> impl Iterator<Item = ClientId> {
+        self.members(group)
+            .filter(|(_, member)| member.model == MessageModel::Clustering)
+            .map(|(&client, _)| client)
+    }
+
+    /// Has the groups that wait for these topics rebalance.
+    pub fn topics_appeared(&mut self, topics: &BTreeSet<Arc<str>>) {
+        let waits =
+            |member: &Member| member.subscriptions.keys().any(|topic| topics.contains(topic.as_str()));
+        self.changed.extend(
+            self.groups
+                .iter()
+                .filter(|(_, members)| members.values().any(waits))
+                .map(|(group, _)| Arc::clone(group)),
+        );
+    }
+
+    /// The SQL92 selector and its latest version, if every member has the same one for `topic`.
+    pub fn agreed_selector(&self, group: &str, topic: &str) -> Option<(String, i64)> {
+        let all = self.members(group).filter_map(|(_, member)| member.subscriptions.get(topic));
+        let latest = all.clone().max_by_key(|data| data.sub_version)?;
+        all.clone()
+            .all(|data| data.is_sql() && data.sub_string == latest.sub_string)
+            .then(|| (latest.sub_string.clone(), latest.sub_version))
+    }
+
+    /// What in a group makes its members miss messages, or get them twice.
+    pub fn conflicts(&self, group: &str) -> Vec<String> {
+        let sharing = self.members(group).map(|(_, member)| member);
+        let Some(first) = sharing.clone().next().filter(|_| self.sharing(group).next().is_some()) else {
+            return Vec::new();
+        };
+        let mut seen = BTreeSet::new();
+        let repeated = sharing.clone().find(|member| !seen.insert(&member.client_id));
+        let repeated = repeated.map(|member| {
+            format!("two connections have the client id {:?}, so they take the same queues", member.client_id)
+        });
+        let differing = sharing.clone().find(|member| !member.wants_the_same_as(first)).map(|other| {
+            format!(
+                "{:?} and {:?} subscribe differently, so each skips messages that the other wants",
+                first.client_id, other.client_id
+            )
+        });
+        repeated.into_iter().chain(differing).collect()
     }
 }
 
@@ -105,46 +175,57 @@ impl Members {
 mod tests {
     use super::*;
 
-    fn beat(
-        members: &mut Members,
-        client: u64,
-        id: &str,
-        message_model: MessageModel,
-        now: Instant,
-    ) -> Vec<u64> {
-        let consumer =
-            ConsumerData { group_name: "g".into(), message_model, subscription_data_set: Vec::new() };
-        members.heartbeat(ClientId(client), id, consumer, now);
-        notified(members)
-    }
-
-    fn notified(members: &mut Members) -> Vec<u64> {
-        members.take_notices().map(|(client, _)| client.0).collect()
+    /// Says whether the group has changed.
+    fn beat(members: &mut Members, client: u64, id: &str, selector: &str, now: Instant) -> bool {
+        let subscription = SubscriptionData {
+            topic: "t".into(),
+            sub_string: selector.into(),
+            expression_type: "SQL92".into(),
+            sub_version: client as i64,
+        };
+        members.heartbeat(ClientId(client), id, vec!["p".into()], now);
+        let consumer = ConsumerData {
+            group_name: "g".into(),
+            message_model: MessageModel::Clustering,
+            subscription_data_set: vec![subscription],
+        };
+        members.join(ClientId(client), consumer);
+        members.changed.pop_first().is_some()
     }
 
     #[test]
-    fn members_hear_of_joins_and_of_a_silent_member_but_not_of_repeats() {
+    fn joins_and_silence_change_a_group_and_repeats_do_not() {
         let (mut members, start) = (Members::default(), Instant::now());
-        assert_eq!(beat(&mut members, 1, "a", MessageModel::Clustering, start), [1]);
-        assert_eq!(beat(&mut members, 2, "b", MessageModel::Clustering, start), [1, 2]);
-        assert!(
-            beat(&mut members, 2, "b", MessageModel::Clustering, start + Duration::from_secs(30)).is_empty()
-        );
+        assert!(beat(&mut members, 1, "a", "x", start) && beat(&mut members, 2, "b", "x", start));
+        assert!(!beat(&mut members, 2, "b", "x", start + Duration::from_secs(30)));
         members.expire(start + Duration::from_secs(119));
-        assert_eq!(members.client_ids("g"), ["a", "b"]);
+        assert_eq!(members.client_ids("g"), ["a", "b"].into());
         members.expire(start + Duration::from_secs(120));
-        assert_eq!((notified(&mut members), members.client_ids("g")), (vec![2], vec!["b".to_owned()]));
+        assert_eq!((members.changed.len(), members.client_ids("g")), (1, ["b"].into()));
+        assert_eq!(
+            (members.producers.any_of("p"), members.producers.with_id("a")),
+            (Some(ClientId(2)), None)
+        );
 
-        members.disconnect(ClientId(1));
         members.disconnect(ClientId(2));
-        assert!(members.groups.is_empty() && members.groups_of.is_empty());
+        assert!(
+            members.groups.is_empty()
+                && members.clients.is_empty()
+                && members.producers.any_of("p").is_none()
+        );
     }
 
     #[test]
-    fn broadcast_consumers_get_no_notices_and_a_reconnected_client_is_listed_once() {
-        let mut members = Members::default();
-        assert!(beat(&mut members, 1, "a", MessageModel::Broadcasting, Instant::now()).is_empty());
-        assert!(beat(&mut members, 2, "a", MessageModel::Broadcasting, Instant::now()).is_empty());
-        assert_eq!(members.client_ids("g"), ["a"]);
+    fn a_shared_id_and_differing_selectors_are_conflicts() {
+        let (mut members, now) = (Members::default(), Instant::now());
+        beat(&mut members, 1, "a", "x", now);
+        beat(&mut members, 2, "b", "x", now);
+        assert_eq!(
+            (members.conflicts("g").len(), members.agreed_selector("g", "t")),
+            (0, Some(("x".into(), 2)))
+        );
+        beat(&mut members, 2, "a", "y", now);
+        assert_eq!((members.conflicts("g").len(), members.agreed_selector("g", "t")), (2, None));
+        assert_eq!(members.client_ids("g"), ["a"].into());
     }
 }

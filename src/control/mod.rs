@@ -1,26 +1,35 @@
 //! The one writer of the catalog and of group membership. It runs on the main thread, off the message path.
 
+mod groups;
 mod members;
+mod producers;
 mod topics;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
-use hypergol_remoting::bodies::{ConsumerList, Heartbeat};
+use hypergol_remoting::bodies::{ConsumerData, ConsumerList, GroupConfig, Heartbeat};
 use hypergol_remoting::code::response;
-use hypergol_shards::StoreError;
 use hypergol_shards::catalog::{CatalogStore, Draft, TopicSettings};
 use hypergol_shards::uring::Folder;
+use hypergol_shards::{Completion, Outcome, StoreError, Ticket};
 
 use self::members::Members;
+pub use self::producers::Producers;
 use crate::core::{ClientId, Mail, Node};
+use crate::handlers::Push;
+use crate::names;
 use crate::refusal::{Refusal, refuse};
 
 /// Commands that wait together share one write of the catalog.
 const MAX_COMMANDS_PER_WRITE: usize = 256;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
+/// A Java consumer that lacks a topic's route only fetches it in one rebalance, and uses it in the next.
+/// Its own timers would take half a minute, so each notice is sent a second time.
+const SECOND_NOTICE_AFTER: Duration = Duration::from_millis(300);
 
 #[derive(Debug)]
 pub enum Command {
@@ -30,23 +39,44 @@ pub enum Command {
         queues: i32,
     },
     AutoCreateGroup(String),
-    /// Without `may_change`, it can only create.
+    /// With its group.
+    CreateRetryTopic(String),
+    CreateDeadLetterTopic(String),
+    /// Anyone may create. `may_change` is the answer if it would change what exists.
     UpdateTopic {
         name: String,
         settings: TopicSettings,
         attribute_edits: String,
-        may_change: bool,
+        may_change: Result<(), Refusal>,
     },
+    UpdateGroup {
+        config: GroupConfig,
+        may_change: Result<(), Refusal>,
+    },
+    DeleteTopic(String),
+    DeleteGroup(String),
     Heartbeat(ClientId, Heartbeat),
-    Leave(ClientId, String),
+    Leave {
+        client: ClientId,
+        producer_group: Option<String>,
+        consumer_group: Option<String>,
+    },
     Disconnected(ClientId),
     ListConsumers(String),
     ExpireMembers,
+    NotifyAgain(BTreeSet<Arc<str>>),
 }
 
 /// The body of the reply.
 pub type Answer = Result<Vec<u8>, Refusal>;
-pub type Commands = mpsc::UnboundedReceiver<(Command, oneshot::Sender<Answer>)>;
+pub type Commands = mpsc::UnboundedReceiver<(Command, Asker)>;
+
+#[derive(Debug)]
+pub enum Asker {
+    Task(oneshot::Sender<Answer>),
+    /// Gets [`Outcome::Done`], whatever the answer.
+    Request(Ticket),
+}
 
 pub struct Control {
     node: Arc<Node>,
@@ -63,15 +93,7 @@ impl Control {
     }
 
     pub async fn run(mut self, commands: Commands) {
-        let node = Arc::clone(&self.node);
-        let expire = async move {
-            loop {
-                glommio::timer::sleep(EXPIRY_INTERVAL).await;
-                drop(node.ask_control(Command::ExpireMembers));
-            }
-        };
-        glommio::spawn_local(expire).detach();
-
+        self.later(EXPIRY_INTERVAL, Command::ExpireMembers);
         let mut batches = commands.ready_chunks(MAX_COMMANDS_PER_WRITE);
         while let Some(batch) = batches.next().await {
             self.carry_out(batch).await;
@@ -79,13 +101,25 @@ impl Control {
         }
     }
 
-    async fn carry_out(&mut self, batch: Vec<(Command, oneshot::Sender<Answer>)>) {
-        let mut draft = self.store.draft();
-        let mut answers = Vec::new();
+    fn later(&self, delay: Duration, command: Command) {
+        let node = Arc::clone(&self.node);
+        let ask = async move {
+            glommio::timer::sleep(delay).await;
+            drop(node.ask_control(command));
+        };
+        glommio::spawn_local(ask).detach();
+    }
+
+    async fn carry_out(&mut self, batch: Vec<(Command, Asker)>) {
+        let (before, mut draft, mut answers) =
+            (self.node.catalog.load_full(), self.store.draft(), Vec::new());
         for (command, asker) in batch {
             let needs_catalog = command.needs_catalog();
             answers.push((self.apply(command, &mut draft), needs_catalog, asker));
         }
+        self.node.producers.store(Arc::new(self.members.producers.clone()));
+        let new_topics: BTreeSet<_> =
+            draft.changed_topics().filter(|name| before.topic(name).is_none()).cloned().collect();
         let failure = self.store.commit(draft).await.err().map(|error| {
             tracing::error!("cannot write the catalog: {error}");
             Refusal::new(
@@ -93,11 +127,40 @@ impl Control {
                 "the broker cannot write its topics and groups to disk",
             )
         });
-        for (answer, needs_catalog, asker) in answers {
-            let _ = asker.send(failure.clone().filter(|_| needs_catalog).map_or(answer, Err));
+        if self.node.catalog.load().narrowings() != before.narrowings() {
+            self.node.post_to_all(|| Mail::CatalogNarrowed);
         }
-        for (client, group) in self.members.take_notices() {
-            self.node.post(client.core(), Mail::Rebalance { client, group });
+        for (answer, needs_catalog, asker) in answers {
+            match asker {
+                Asker::Task(task) => {
+                    drop(task.send(failure.clone().filter(|_| needs_catalog).map_or(answer, Err)))
+                }
+                Asker::Request(ticket) => {
+                    self.node.post(
+                        ClientId(ticket.client).core(),
+                        Mail::Completions(vec![Completion { ticket, outcome: Outcome::Done }]),
+                    );
+                }
+            }
+        }
+        if !new_topics.is_empty() {
+            self.members.topics_appeared(&new_topics);
+        }
+        let changed = std::mem::take(&mut self.members.changed);
+        if !changed.is_empty() {
+            self.notify(&changed);
+            self.later(SECOND_NOTICE_AFTER, Command::NotifyAgain(changed));
+        }
+    }
+
+    fn notify(&self, groups: &BTreeSet<Arc<str>>) {
+        let catalog = self.node.catalog.load();
+        for group in groups.iter().filter(|group| {
+            catalog.group(group).is_none_or(|group| group.settings.notify_consumer_ids_changed_enable)
+        }) {
+            for client in self.members.sharing(group) {
+                self.node.post(client.core(), Mail::Push(client, Push::Rebalance(Arc::clone(group))));
+            }
         }
     }
 
@@ -106,27 +169,52 @@ impl Control {
             Command::AutoCreateTopic { name, template, queues } => {
                 topics::auto_create(draft, &name, &template, queues)?
             }
-            Command::AutoCreateGroup(name) => topics::ensure_group(draft, &name)?,
+            Command::AutoCreateGroup(name) => groups::ensure(draft, &name)?,
+            Command::CreateRetryTopic(group) => groups::ensure_with_retry_topic(draft, &group)?,
+            Command::CreateDeadLetterTopic(group) => {
+                topics::ensure(draft, &names::dead_letter_topic(&group), 1)?
+            }
             Command::UpdateTopic { name, settings, attribute_edits, may_change } => {
                 topics::update(draft, &name, settings, &attribute_edits, may_change)?;
             }
+            Command::UpdateGroup { config, may_change } => groups::update(draft, config, may_change)?,
+            Command::DeleteTopic(name) => draft.delete_topic(&name),
+            Command::DeleteGroup(name) => draft.delete_group(&name),
             Command::Heartbeat(client, heartbeat) => {
+                let producer_groups = heartbeat
+                    .producer_data_set
+                    .into_iter()
+                    .map(|producer| producer.group_name.into())
+                    .collect();
+                self.members.heartbeat(client, &heartbeat.client_id, producer_groups, Instant::now());
                 // One bad group must not cost a client its others.
-                let mut outcome = Ok(());
-                for consumer in heartbeat.consumer_data_set {
-                    let created = topics::ensure_group_and_retry_topic(draft, &consumer.group_name);
-                    if created.is_ok() {
-                        self.members.heartbeat(client, &heartbeat.client_id, consumer, Instant::now());
-                    }
-                    outcome = outcome.and(created);
-                }
-                outcome?;
+                let joins = heartbeat
+                    .consumer_data_set
+                    .into_iter()
+                    .map(|consumer| self.join(client, consumer, draft));
+                joins.fold(Ok(()), Result::and)?;
             }
-            Command::Leave(client, group) => self.members.leave(client, &group),
+            Command::Leave { client, producer_group, consumer_group } => {
+                self.members.leave(client, producer_group.as_deref(), consumer_group.as_deref());
+            }
             Command::Disconnected(client) => self.members.disconnect(client),
-            Command::ExpireMembers => self.members.expire(Instant::now()),
+            Command::ExpireMembers => {
+                self.members.expire(Instant::now());
+                self.later(EXPIRY_INTERVAL, Command::ExpireMembers);
+            }
+            Command::NotifyAgain(groups) => {
+                self.notify(&groups);
+                // By now a client that was only reconnecting has lost its old connection.
+                for group in &groups {
+                    self.members
+                        .conflicts(group)
+                        .iter()
+                        .for_each(|conflict| tracing::warn!("in the group {group}, {conflict}"));
+                }
+            }
             Command::ListConsumers(group) => {
-                let consumer_id_list = self.members.client_ids(&group);
+                let consumer_id_list: Vec<_> =
+                    self.members.client_ids(&group).into_iter().map(String::from).collect();
                 if consumer_id_list.is_empty() {
                     refuse!(SYSTEM_ERROR, "the group {group:?} has no consumers");
                 }
@@ -135,11 +223,24 @@ impl Control {
         }
         Ok(Vec::new())
     }
+
+    fn join(&mut self, client: ClientId, consumer: ConsumerData, draft: &mut Draft) -> Result<(), Refusal> {
+        let group = consumer.group_name.clone();
+        groups::ensure_with_retry_topic(draft, &group)?;
+        let topics: Vec<_> =
+            consumer.subscription_data_set.iter().map(|data| (data.topic.clone(), data.is_sql())).collect();
+        self.members.join(client, consumer);
+        let with_selector = |(topic, is_sql): (String, bool)| {
+            let selector = is_sql.then(|| self.members.agreed_selector(&group, &topic)).flatten();
+            (topic, selector)
+        };
+        groups::remember(draft, &group, topics.into_iter().map(with_selector).collect())
+    }
 }
 
 impl Command {
     /// Whether it has failed if the catalog cannot be written. Membership goes on without the disk.
     fn needs_catalog(&self) -> bool {
-        matches!(self, Self::AutoCreateTopic { .. } | Self::AutoCreateGroup(_) | Self::UpdateTopic { .. })
+        !matches!(self, Self::Heartbeat(..) | Self::Leave { .. } | Self::ListConsumers(_))
     }
 }

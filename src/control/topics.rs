@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use hypergol_remoting::code::response;
 use hypergol_remoting::headers::{TEMPLATE_TOPIC, perm};
 use hypergol_shards::catalog::{Draft, TopicSettings};
 
@@ -11,7 +10,6 @@ use crate::refusal::{Refusal, refuse};
 use crate::server::settings::Settings;
 
 const MAX_TOPICS: usize = 200_000;
-const MAX_GROUPS: usize = 100_000;
 const MAX_ATTRIBUTES_BYTES: usize = 4096;
 const READ_WRITE: u8 = perm::READ | perm::WRITE;
 
@@ -20,12 +18,24 @@ fn with_queues(queues: u16, perm: u8) -> TopicSettings {
 }
 
 pub fn ensure_built_in(draft: &mut Draft, settings: &Settings) {
-    // Tools and the proxy find brokers through the topics named after the cluster and the broker.
-    for (name, queues) in [(TEMPLATE_TOPIC, 8), (&settings.cluster, 16), (&settings.broker_name, 1)] {
+    let (all, reply_topic) = (READ_WRITE | perm::INHERIT, format!("{}_REPLY_TOPIC", settings.cluster));
+    for (name, queues, perm) in [
+        (TEMPLATE_TOPIC, 8, all),
+        // Tools and the proxy find brokers through these two.
+        (&settings.cluster, 16, all),
+        (&settings.broker_name, 1, all),
+        (&reply_topic, 1, READ_WRITE),
+        (names::TRACE_TOPIC, 1, READ_WRITE),
+        (names::EXHAUSTED_TOPIC, 1, perm::READ),
+    ] {
         if draft.topic(name).is_none() {
-            draft.put_topic(name, with_queues(queues, READ_WRITE | perm::INHERIT));
+            draft.put_topic(name, with_queues(queues, perm));
         }
     }
+}
+
+pub fn ensure(draft: &mut Draft, name: &str, queues: u16) -> Result<(), Refusal> {
+    if draft.topic(name).is_some() { Ok(()) } else { create(draft, name, with_queues(queues, READ_WRITE)) }
 }
 
 fn create(draft: &mut Draft, name: &str, settings: TopicSettings) -> Result<(), Refusal> {
@@ -61,18 +71,21 @@ pub fn update(
     name: &str,
     mut settings: TopicSettings,
     edits: &str,
-    may_change: bool,
+    may_change: Result<(), Refusal>,
 ) -> Result<(), Refusal> {
     let current = draft.topic(name).map(|topic| &topic.settings);
     settings.attributes = current.map(|current| current.attributes.clone()).unwrap_or_default();
     edit_attributes(&mut settings.attributes, edits)?;
+    let (read, write) = (settings.read_queues, settings.write_queues);
     match current {
         None => create(draft, name, settings)?,
-        Some(current) if may_change || *current == settings => draft.put_topic(name, settings),
-        Some(_) => refuse!(
-            NO_PERMISSION,
-            "topics can be changed only from the broker's machine, unless it runs with --allow-remote-admin"
-        ),
+        Some(current) if *current == settings => {}
+        Some(_) => may_change.map(|()| draft.put_topic(name, settings))?,
+    }
+    if write > read {
+        tracing::warn!(
+            "{name} has {write} write queues and {read} read queues, so messages in the rest will be stranded"
+        );
     }
     Ok(())
 }
@@ -89,28 +102,6 @@ fn edit_attributes(attributes: &mut BTreeMap<String, String>, edits: &str) -> Re
     if attributes.iter().map(|(key, value)| key.len() + value.len() + 2).sum::<usize>() > MAX_ATTRIBUTES_BYTES
     {
         refuse!(INVALID_PARAMETER, "a topic's attributes may take {MAX_ATTRIBUTES_BYTES} bytes");
-    }
-    Ok(())
-}
-
-pub fn ensure_group(draft: &mut Draft, name: &str) -> Result<(), Refusal> {
-    if draft.group(name).is_none() {
-        names::check_group(name)
-            .map_err(|bad| Refusal { code: response::SUBSCRIPTION_GROUP_NOT_EXIST, ..bad })?;
-        if draft.group_count() >= MAX_GROUPS {
-            refuse!(SUBSCRIPTION_GROUP_NOT_EXIST, "the broker has reached its limit of {MAX_GROUPS} groups");
-        }
-        draft.ensure_group(name);
-    }
-    Ok(())
-}
-
-/// Push consumers subscribe to their retry topic from the start, and tools find a group by its route.
-pub fn ensure_group_and_retry_topic(draft: &mut Draft, group: &str) -> Result<(), Refusal> {
-    ensure_group(draft, group)?;
-    let retry_topic = names::retry_topic(group);
-    if draft.topic(&retry_topic).is_none() {
-        create(draft, &retry_topic, with_queues(1, READ_WRITE))?;
     }
     Ok(())
 }

@@ -156,14 +156,13 @@ impl Connection {
         self.output.borrow().unsent_bytes() > MAX_UNSENT_BYTES
     }
 
-    /// Queues a request for its shard, and remembers how to reply.
+    /// Remembers how to reply to a request, until its ticket is completed.
     #[inline]
-    pub fn submit(&self, core: &Core, shard: ShardId, request: Request, awaited: Awaited) {
+    pub fn expect(&self, core: &Core, awaited: Awaited) -> Ticket {
         core.unanswered_bytes.update(|bytes| bytes + awaited.held_bytes());
         self.unanswered_bytes.update(|bytes| bytes + awaited.held_bytes());
         self.awaited_pulls.update(|pulls| pulls + usize::from(awaited.is_pull()));
-        let ticket = Ticket { client: self.id.0, request: self.awaited.borrow_mut().insert(awaited) as u32 };
-        core.parcels.borrow_mut().push(shard, ticket, request);
+        Ticket { client: self.id.0, request: self.awaited.borrow_mut().insert(awaited) as u32 }
     }
 
     #[inline]

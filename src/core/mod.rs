@@ -17,12 +17,12 @@ use futures::channel::mpsc;
 use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use hypergol_shards::uring::{Folder, SystemClock};
-use hypergol_shards::{Completion, Config, Outbox, Request, ShardId, Signal, Ticket, first_of};
+use hypergol_shards::{Completion, Config, Outbox, Outcome, Request, ShardId, Signal, Ticket, first_of};
 
 pub use self::connection::{Connection, Service};
 use self::input::ReadArena;
 pub use self::node::{ClientId, CoreId, Inbox, Mail, Node};
-pub use self::output::Output;
+use self::output::Output;
 use crate::handlers::{self, Scratch};
 
 type Shard = hypergol_shards::Shard<Folder, SystemClock>;
@@ -132,12 +132,14 @@ impl Core {
                 }
                 Mail::Requests(shard, requests) => self.shards[&shard].submit(requests),
                 Mail::Completions(completions) => self.answer(completions, &mut touched),
-                Mail::Rebalance { client, group } => {
+                Mail::Push(client, push) => {
                     if let Some(connection) = self.connection(client) {
-                        handlers::notify_rebalance(&connection, &group);
+                        push.deliver(&self, &connection);
+                        self.send_parcels();
                         connection.flush();
                     }
                 }
+                Mail::CatalogNarrowed => self.shards.values().for_each(|shard| shard.submit([])),
                 Mail::Drain => {
                     self.draining.set(true);
                     self.shards.values().for_each(Shard::drain);
@@ -156,7 +158,9 @@ impl Core {
         loop {
             outbox.take(&mut completions).await;
             let core_of = |completion: &Completion| ClientId(completion.ticket.client).core();
-            for completion in completions.extract_if(.., |completion| core_of(completion) != self.id) {
+            for completion in completions.extract_if(.., |completion| {
+                completion.ticket != Ticket::NOBODY && core_of(completion) != self.id
+            }) {
                 by_core[core_of(&completion).0].push(completion);
             }
             for (core, foreign) in by_core.iter_mut().enumerate().filter(|(_, foreign)| !foreign.is_empty()) {
@@ -169,12 +173,17 @@ impl Core {
     /// Encodes the replies, and then writes to each connection once.
     fn answer(&self, completions: impl IntoIterator<Item = Completion>, touched: &mut Vec<Rc<Connection>>) {
         for Completion { ticket, outcome } in completions {
+            if let Outcome::CheckBack(check) = outcome {
+                handlers::on_check_back(self, check);
+                continue;
+            }
             if touched.last().is_none_or(|last| last.id.0 != ticket.client) {
                 let Some(connection) = self.connection(ClientId(ticket.client)) else { continue };
                 touched.push(connection);
             }
             touched.last().expect("just pushed").complete(self, ticket.request, outcome);
         }
+        self.send_parcels();
         touched.drain(..).for_each(|connection| connection.flush());
     }
 

@@ -3,12 +3,14 @@
 use std::net::TcpStream;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use futures::channel::{mpsc, oneshot};
 use hypergol_shards::catalog::SharedCatalog;
 use hypergol_shards::{Completion, Request, ShardId, Ticket};
 
 use super::Service;
-use crate::control::{Answer, Command, Commands};
+use crate::control::{Answer, Asker, Command, Commands, Producers};
+use crate::handlers::Push;
 use crate::server::settings::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,11 +40,9 @@ pub enum Mail {
     /// All that one socket read produced for one shard.
     Requests(ShardId, Vec<(Ticket, Request)>),
     Completions(Vec<Completion>),
-    /// Tell a consumer that its group's members have changed.
-    Rebalance {
-        client: ClientId,
-        group: Arc<str>,
-    },
+    Push(ClientId, Push),
+    /// Has idle shards take the latest catalog, which busy ones do anyway.
+    CatalogNarrowed,
     /// Read no more requests, answer those in flight, and report.
     Drain,
     /// Checkpoint and end.
@@ -54,15 +54,20 @@ pub type Inbox = mpsc::UnboundedReceiver<Mail>;
 pub struct Node {
     pub settings: Settings,
     pub catalog: SharedCatalog,
+    pub producers: ArcSwap<Producers>,
     mailboxes: Vec<mpsc::UnboundedSender<Mail>>,
-    control: mpsc::UnboundedSender<(Command, oneshot::Sender<Answer>)>,
+    control: mpsc::UnboundedSender<(Command, Asker)>,
 }
 
 impl Node {
     pub fn new(settings: Settings, catalog: SharedCatalog) -> (Arc<Self>, Vec<Inbox>, Commands) {
         let (mailboxes, inboxes) = settings.cores.iter().map(|_| mpsc::unbounded()).unzip();
         let (control, commands) = mpsc::unbounded();
-        (Arc::new(Self { settings, catalog, mailboxes, control }), inboxes, commands)
+        (
+            Arc::new(Self { settings, catalog, producers: ArcSwap::default(), mailboxes, control }),
+            inboxes,
+            commands,
+        )
     }
 
     pub fn core_count(&self) -> usize {
@@ -86,7 +91,12 @@ impl Node {
     /// Queues a command. It is carried out whether or not the answer is awaited.
     pub fn ask_control(&self, command: Command) -> oneshot::Receiver<Answer> {
         let (answer, answered) = oneshot::channel();
-        let _ = self.control.unbounded_send((command, answer));
+        let _ = self.control.unbounded_send((command, Asker::Task(answer)));
         answered
+    }
+
+    /// Queues a command, whose end completes `ticket`.
+    pub fn ask_control_for(&self, ticket: Ticket, command: Command) {
+        let _ = self.control.unbounded_send((command, Asker::Request(ticket)));
     }
 }

@@ -1,15 +1,19 @@
 //! Heartbeats and group membership.
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use foldhash::HashMap;
-use hypergol_remoting::bodies::Heartbeat;
-use hypergol_remoting::code::request;
+use hypergol_remoting::Format;
+use hypergol_remoting::bodies::{CheckClientConfig, Heartbeat, MessageModel, SQL92};
 use hypergol_remoting::headers::{OfGroup, UnregisterClient};
-use hypergol_remoting::{Format, Head};
-use hypergol_shards::filter::Filter;
+use hypergol_shards::catalog::Group;
+use hypergol_shards::filter::{Filter, Selector};
+use hypergol_shards::{GroupId, GroupQueue, LOCK_LIFETIME};
 
 use super::{Call, Handled, Next};
 use crate::control::Command;
-use crate::core::Connection;
+use crate::names;
 use crate::refusal::{Refusal, refuse};
 
 const MAX_EXPRESSION_BYTES: usize = 16 << 10;
@@ -19,6 +23,13 @@ pub(super) struct Subscription {
     pub version: i64,
     /// A bad expression fails the pulls that rely on it, and not the client's other subscriptions.
     pub filter: Result<Filter, Refusal>,
+    model: MessageModel,
+}
+
+impl Subscription {
+    pub fn model_is_allowed(&self, group: &Group) -> bool {
+        self.model == MessageModel::Clustering || group.settings.consume_broadcast_enable
+    }
 }
 
 /// What a connection's heartbeats have said.
@@ -29,12 +40,18 @@ pub(super) struct Subscription {
 pub struct Session {
     pub has_joined: bool,
     /// For our requests to the client.
-    format: Format,
+    pub(super) format: Format,
+    /// When each lock was last granted over this connection.
+    pub(super) locks: HashMap<GroupQueue, Instant>,
     /// By group and topic.
     subscriptions: HashMap<String, HashMap<String, Subscription>>,
 }
 
 impl Session {
+    pub(super) fn holds_lock_of(&self, group: GroupId) -> bool {
+        self.locks.iter().any(|(key, granted)| key.group == group && granted.elapsed() < LOCK_LIFETIME)
+    }
+
     pub(super) fn subscription(&self, group: &str, topic: &str) -> Option<&Subscription> {
         self.subscriptions.get(group)?.get(topic)
     }
@@ -46,42 +63,50 @@ pub(super) fn parse_filter(expression_type: &str, expression: &str) -> Result<Fi
     }
     match expression_type {
         "" | "TAG" => Ok(Filter::tags(expression)),
-        other => refuse!(SYSTEM_ERROR, "filters of type {other:?} are not supported"),
+        SQL92 => match Selector::parse(expression) {
+            Ok(selector) => Ok(Filter::Sql(Arc::new(selector))),
+            Err(error) => refuse!(SUBSCRIPTION_PARSE_FAILED, "the SQL92 selector is not valid: {error}"),
+        },
+        other => refuse!(SUBSCRIPTION_PARSE_FAILED, "filters of type {other:?} are not supported"),
     }
 }
 
 pub(super) fn heartbeat(call: &Call<'_>) -> Handled {
     let heartbeat: Heartbeat = serde_json::from_slice(call.command.body)?;
+    names::check_client_id(&heartbeat.client_id)?;
     let session = &mut *call.connection.session.borrow_mut();
     session.has_joined = true;
     session.format = call.command.head.format;
     for consumer in &heartbeat.consumer_data_set {
         let subscriptions = consumer.subscription_data_set.iter().map(|data| {
             let filter = parse_filter(&data.expression_type, &data.sub_string);
-            (data.topic.clone(), Subscription { version: data.sub_version, filter })
+            (
+                data.topic.clone(),
+                Subscription { version: data.sub_version, filter, model: consumer.message_model },
+            )
         });
         session.subscriptions.insert(consumer.group_name.clone(), subscriptions.collect());
     }
     // The reply does not offer heartbeat V2, so clients always send their subscriptions.
-    Ok(Next::Ask(Box::new(Command::Heartbeat(call.connection.id, heartbeat))))
+    Ok(Next::ask(Command::Heartbeat(call.connection.id, heartbeat)))
+}
+
+/// Clients ask this as they start, so that a bad selector stops them there.
+pub(super) fn check_subscription(call: &Call<'_>) -> Handled {
+    let data = serde_json::from_slice::<CheckClientConfig>(call.command.body)?.subscription_data;
+    parse_filter(&data.expression_type, &data.sub_string)?;
+    call.succeed(&(), &[])
 }
 
 pub(super) fn unregister(call: &Call<'_>) -> Handled {
     let header: UnregisterClient<'_> = call.command.fields()?;
-    let Some(group) = header.consumer_group else { return call.succeed(&(), &[]) };
-    call.connection.session.borrow_mut().subscriptions.remove(group);
-    Ok(Next::Ask(Box::new(Command::Leave(call.connection.id, group.to_owned()))))
+    call.connection.session.borrow_mut().subscriptions.remove(header.consumer_group.unwrap_or_default());
+    let (producer_group, consumer_group) =
+        (header.producer_group.map(String::from), header.consumer_group.map(String::from));
+    Ok(Next::ask(Command::Leave { client: call.connection.id, producer_group, consumer_group }))
 }
 
 pub(super) fn list_consumers(call: &Call<'_>) -> Handled {
     let header: OfGroup<'_> = call.command.fields()?;
-    Ok(Next::Ask(Box::new(Command::ListConsumers(header.group.to_owned()))))
-}
-
-pub fn notify_rebalance(connection: &Connection, group: &str) {
-    // Such a client rebalances on its own timer once it reads again.
-    if !connection.is_backlogged() {
-        let head = Head::request(connection.session.borrow().format, request::NOTIFY_CONSUMER_IDS_CHANGED, 0);
-        head.oneway().encode(connection.output.borrow_mut().text(), &OfGroup { group }, &[]);
-    }
+    Ok(Next::ask(Command::ListConsumers(header.group.to_owned())))
 }

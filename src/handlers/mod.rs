@@ -2,28 +2,36 @@
 //! [`Errand`] for the control thread.
 
 mod clients;
+mod groups;
+mod holds;
+mod locks;
 mod namesrv;
 mod offsets;
 mod pull;
+mod push;
+mod queries;
 mod reply;
+mod retries;
 mod send;
 mod topics;
+mod transactions;
 
 use bytes::Bytes;
 use hypergol_remoting::code::{request, response};
-use hypergol_remoting::fields::ToFields;
 use hypergol_remoting::frame::first_frame;
+use hypergol_remoting::headers::perm;
 use hypergol_remoting::{Command, Decoder, FrameError, Head};
 use hypergol_shards::catalog::{Catalog, Topic};
-use hypergol_shards::{QueueKey, Request, ShardId};
+use hypergol_shards::{Handle, QueueKey, Request, ShardId};
 
-pub use self::clients::{Session, notify_rebalance};
+pub use self::clients::Session;
+pub use self::push::Push;
 pub use self::reply::Awaited;
-use self::reply::Shape;
+use self::reply::Responder;
+pub use self::transactions::on_check_back;
 use crate::control;
 use crate::core::{Connection, Core, Service};
 use crate::refusal::{Refusal, refuse};
-use crate::server::settings::Settings;
 
 /// A core's reusable buffers.
 #[derive(Default)]
@@ -35,8 +43,7 @@ pub struct Scratch {
 
 /// A request, and what its handler may use.
 struct Call<'a> {
-    core: &'a Core,
-    connection: &'a Connection,
+    responder: Responder<'a>,
     catalog: &'a Catalog,
     command: Command<'a>,
     /// The buffer that the command's body is a slice of.
@@ -50,6 +57,16 @@ enum Next {
     Ask(Box<control::Command>),
     /// Have the control thread create what is missing, and handle the request again.
     Create(Box<control::Command>),
+}
+
+impl Next {
+    fn ask(command: control::Command) -> Self {
+        Self::Ask(Box::new(command))
+    }
+
+    fn create(command: control::Command) -> Self {
+        Self::Create(Box::new(command))
+    }
 }
 
 type Handled = Result<Next, Refusal>;
@@ -66,10 +83,11 @@ impl Errand {
     /// Returns how many bytes of the input are now handled: the frame's, or none.
     pub async fn run(self, core: &Core, connection: &Connection) -> usize {
         let stopping = |_| Err(Refusal::new(response::SERVICE_NOT_AVAILABLE, "the broker is stopping"));
+        let responder = Responder { core, connection, head: self.head };
         match core.node.ask_control(*self.command).await.unwrap_or_else(stopping) {
             Ok(_) if self.then_again => return 0,
-            Ok(body) => reply::succeed(connection, self.head, &(), &body),
-            Err(refusal) => reply::refuse(connection, self.head, &refusal),
+            Ok(body) => drop(responder.succeed(&(), &body)),
+            Err(refusal) => responder.refuse(&refusal),
         }
         self.frame_len
     }
@@ -86,15 +104,17 @@ pub fn handle_frames(
     let mut handled = 0;
     let mut handle_all = || {
         while let Some(frame) = first_frame(&frames[handled..])? {
-            let call = Call { core, connection, catalog: &catalog, command: decoder.decode(frame)?, frames };
-            let head = call.command.head;
+            let command = decoder.decode(frame)?;
+            let head = command.head;
+            let call =
+                Call { responder: Responder { core, connection, head }, catalog: &catalog, command, frames };
             let errand =
                 |command, then_again| Ok(Some(Errand { head, frame_len: frame.len(), command, then_again }));
             match dispatch(&call, sends) {
                 Ok(Next::Nothing) => {}
                 Ok(Next::Ask(command)) => return errand(command, false),
                 Ok(Next::Create(command)) => return errand(command, true),
-                Err(refusal) => reply::refuse(connection, head, &refusal),
+                Err(refusal) => call.refuse(&refusal),
             }
             handled += frame.len();
         }
@@ -109,7 +129,7 @@ fn dispatch(call: &Call<'_>, sends: &mut send::Scratch) -> Handled {
     use Service::{Broker, NameServer};
     use request::*;
 
-    // Our own requests are all oneway, but the Go client answers some.
+    // Nothing that we ask of a client depends on its reply.
     if call.command.head.is_response() {
         return Ok(Next::Nothing);
     }
@@ -126,6 +146,21 @@ fn dispatch(call: &Call<'_>, sends: &mut send::Scratch) -> Handled {
         (Broker, UNREGISTER_CLIENT) => clients::unregister(call),
         (Broker, GET_CONSUMER_LIST_BY_GROUP) => clients::list_consumers(call),
         (Broker, UPDATE_AND_CREATE_TOPIC) => topics::update(call),
+        (Broker, DELETE_TOPIC_IN_BROKER) => topics::delete(call),
+        (Broker, SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2) => push::send_reply(call, sends),
+        (Broker, CONSUMER_SEND_MSG_BACK) => retries::send_back(call),
+        (Broker, END_TRANSACTION) => transactions::end(call),
+        (Broker, RECALL_MESSAGE) => holds::recall(call),
+        (Broker, LOCK_BATCH_MQ) => locks::lock(call),
+        (Broker, UNLOCK_BATCH_MQ) => locks::unlock(call),
+        (Broker, CHECK_CLIENT_CONFIG) => clients::check_subscription(call),
+        (Broker, VIEW_MESSAGE_BY_ID) => queries::view(call),
+        (Broker, QUERY_MESSAGE) => queries::query(call),
+        (Broker, INVOKE_BROKER_TO_RESET_OFFSET) => offsets::reset(call),
+        (Broker, GET_SUBSCRIPTIONGROUP_CONFIG) => groups::get(call),
+        (Broker, UPDATE_AND_CREATE_SUBSCRIPTIONGROUP) => groups::update(call),
+        (Broker, DELETE_SUBSCRIPTIONGROUP) => groups::delete(call),
+        (NameServer, DELETE_TOPIC_IN_NAMESRV) => namesrv::delete_route(call),
         (NameServer, GET_ROUTEINFO_BY_TOPIC) => namesrv::route(call),
         (NameServer, GET_BROKER_CLUSTER_INFO) => namesrv::cluster_info(call),
         (Broker, code) => {
@@ -137,29 +172,48 @@ fn dispatch(call: &Call<'_>, sends: &mut send::Scratch) -> Handled {
     }
 }
 
-impl<'a> Call<'a> {
-    fn settings(&self) -> &'a Settings {
-        &self.core.node.settings
-    }
+impl<'a> std::ops::Deref for Call<'a> {
+    type Target = Responder<'a>;
 
+    fn deref(&self) -> &Responder<'a> {
+        &self.responder
+    }
+}
+
+impl<'a> Call<'a> {
     fn topic(&self, name: &str) -> Result<&'a Topic, Refusal> {
         self.catalog.topic(name).ok_or_else(|| Refusal::no_such_topic(name))
     }
 
-    fn succeed(&self, fields: &impl ToFields, body: &[u8]) -> Handled {
-        reply::succeed(self.connection, self.command.head, fields, body);
-        Ok(Next::Nothing)
+    /// Any queue that the topic has ever had.
+    fn find_queue(&self, topic: &str, queue_id: i32) -> Option<(QueueKey, ShardId)> {
+        self.catalog.topic(topic)?.locate(queue_id.try_into().ok()?)
     }
 
-    fn succeed_with_json(&self, body: &impl serde::Serialize) -> Handled {
-        self.succeed(&(), &serde_json::to_vec(body)?)
+    /// Checks that a client's `commitLogOffset` names a shard. That shard checks the rest.
+    fn resolve(&self, offset: i64) -> Result<Handle, Refusal> {
+        let handle = u64::try_from(offset).ok().map(Handle);
+        let known = handle.filter(|handle| usize::from(handle.shard().0) < self.catalog.shard_count());
+        Ok(known.ok_or(hypergol_shards::Refusal::NoSuchMessage)?)
     }
 
-    #[inline]
-    fn submit(&self, shard: ShardId, request: Request, shape: Shape) -> Handled {
-        self.connection.submit(self.core, shard, request, Awaited::new(self.command.head, shape));
-        Ok(Next::Nothing)
+    /// For requests that destroy data or change settings.
+    fn check_admin(&self) -> Result<(), Refusal> {
+        if !(self.settings().allow_remote_admin || self.connection.peer.ip().to_canonical().is_loopback()) {
+            refuse!(
+                NO_PERMISSION,
+                "only the broker's own machine may do that, unless it runs with --allow-remote-admin"
+            );
+        }
+        Ok(())
     }
+}
+
+fn check_readable(topic: &Topic) -> Result<(), Refusal> {
+    if topic.settings.perm & perm::READ == 0 {
+        refuse!(NO_PERMISSION, "the topic {} is not readable", topic.name);
+    }
+    Ok(())
 }
 
 /// Finds a queue whose id must be below `count`.

@@ -4,6 +4,7 @@ use hypergol_remoting::bodies::{BrokerData, ClusterInfo, MASTER_ID, QueueData, T
 use hypergol_remoting::headers::OfTopic;
 
 use super::{Call, Handled};
+use crate::refusal::refuse;
 
 fn this_broker(call: &Call<'_>) -> BrokerData {
     let settings = call.settings();
@@ -37,4 +38,12 @@ pub(super) fn cluster_info(call: &Call<'_>) -> Handled {
         cluster_addr_table: [(broker.cluster.clone(), vec![broker.broker_name.clone()])].into(),
         broker_addr_table: [(broker.broker_name.clone(), broker)].into(),
     })
+}
+
+/// Tools ask for this after they have deleted the topic on the broker, which took the route with it.
+pub(super) fn delete_route(call: &Call<'_>) -> Handled {
+    if let Some(topic) = call.catalog.topic(call.command.fields::<OfTopic<'_>>()?.topic) {
+        refuse!(SYSTEM_ERROR, "the topic {} still exists; delete it on the broker", topic.name);
+    }
+    call.succeed(&(), &[])
 }

@@ -1,36 +1,42 @@
-//! Turning outcomes into replies.
+//! Answering a request: at once, or when a shard has.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use bytes::Bytes;
 use hypergol_remoting::Head;
 use hypergol_remoting::code::response;
 use hypergol_remoting::fields::ToFields;
 use hypergol_remoting::headers::{OffsetReply, TimeReply};
-use hypergol_shards::Outcome;
+use hypergol_shards::{Outcome, Request, ShardId};
 
-use super::{pull, send};
+use super::{Handled, Next, pull, send};
+use crate::control::Command;
 use crate::core::{Connection, Core};
 use crate::refusal::Refusal;
+use crate::server::settings::Settings;
 
-/// What a reply needs of its request, besides the head.
-#[derive(Debug)]
+type Continuation = Box<dyn FnOnce(Responder<'_>, Outcome) -> Handled>;
+
+/// What to make of an outcome.
 pub(super) enum Shape {
     Send(send::Receipt),
-    Pull { offset: i64 },
+    Pull {
+        offset: i64,
+    },
+    /// The outcome says it all.
     Plain,
+    /// For requests of several steps, which are worth an allocation. It gets refusals too.
+    Then(Continuation),
 }
 
 /// A request that is with a shard.
-#[derive(Debug)]
 pub struct Awaited {
     head: Head,
     shape: Shape,
 }
 
 impl Awaited {
-    #[inline]
-    pub(super) fn new(head: Head, shape: Shape) -> Self {
-        Self { head, shape }
-    }
-
     /// The memory that the request holds against its core's budget.
     #[inline]
     pub fn held_bytes(&self) -> usize {
@@ -44,46 +50,135 @@ impl Awaited {
 
     #[inline]
     pub fn reply(self, core: &Core, connection: &Connection, outcome: Outcome) {
-        let head = self.head;
-        match (outcome, self.shape) {
-            (Outcome::Unknown, _) => connection.abort(),
-            _ if head.is_oneway() => {}
-            (Outcome::Stored(stored), Shape::Send(receipt)) => {
-                receipt.reply(connection, head, &stored, &mut core.scratch.borrow_mut().offset_ids);
-            }
-            (Outcome::Pulled(pulled), Shape::Pull { offset }) => {
-                pull::reply(connection, head, offset, pulled)
-            }
+        let responder = Responder { core, connection, head: self.head };
+        let handled = match (outcome, self.shape) {
+            (Outcome::Unknown, _) => return connection.abort(),
+            (outcome, Shape::Then(continuation)) => continuation(responder, outcome),
+            (Outcome::Stored(stored), Shape::Send(receipt)) => receipt.reply(responder, &stored),
+            (Outcome::Pulled(pulled), Shape::Pull { offset }) => pull::reply(responder, offset, pulled),
             (Outcome::Offset(Some(offset)), _) => {
-                succeed(connection, head, &OffsetReply { offset: offset as i64 }, &[])
+                responder.succeed(&OffsetReply { offset: offset as i64 }, &[])
             }
-            (Outcome::Offset(None), _) => refuse(connection, head, &super::offsets::none_stored()),
+            (Outcome::Offset(None), _) => Err(super::offsets::none_stored()),
             (Outcome::Time(time_ms), _) => {
-                succeed(connection, head, &TimeReply { time_ms: time_ms.unwrap_or(-1) }, &[])
+                responder.succeed(&TimeReply { time_ms: time_ms.unwrap_or(-1) }, &[])
             }
-            (Outcome::Done, _) => succeed(connection, head, &(), &[]),
-            (Outcome::Refused(refusal), _) => refuse(connection, head, &refusal.into()),
-            (Outcome::Stored(_) | Outcome::Pulled(_), shape) => {
-                unreachable!("the outcome does not fit {shape:?}")
-            }
+            (Outcome::Done | Outcome::Stored(_), _) => responder.succeed(&(), &[]),
+            (other, _) => Err(unexpected(other)),
+        };
+        if let Err(refusal) = handled {
+            responder.refuse(&refusal);
         }
     }
 }
 
-#[inline]
-pub(super) fn succeed(connection: &Connection, request: Head, fields: &impl ToFields, body: &[u8]) {
-    if !request.is_oneway() {
-        request.reply(response::SUCCESS).encode(connection.output.borrow_mut().text(), fields, body);
+/// The refusal in an outcome that is not the one hoped for.
+pub(super) fn unexpected(outcome: Outcome) -> Refusal {
+    match outcome {
+        Outcome::Refused(refusal) => refusal.into(),
+        other => unreachable!("the request cannot end in {other:?}"),
     }
 }
 
-pub(super) fn refuse(connection: &Connection, request: Head, refusal: &Refusal) {
-    if !request.is_oneway() {
-        request.reply(refusal.code).encode_header(
-            connection.output.borrow_mut().text(),
-            &refusal.remark,
-            &(),
-            0,
-        );
+/// The means to go on with one request.
+#[derive(Clone, Copy)]
+pub(super) struct Responder<'a> {
+    pub core: &'a Core,
+    pub connection: &'a Connection,
+    pub head: Head,
+}
+
+impl<'a> Responder<'a> {
+    pub fn settings(self) -> &'a Settings {
+        &self.core.node.settings
+    }
+
+    #[inline]
+    pub fn succeed(self, fields: &impl ToFields, body: &[u8]) -> Handled {
+        if !self.head.is_oneway() {
+            self.head.reply(response::SUCCESS).encode(
+                self.connection.output.borrow_mut().text(),
+                fields,
+                body,
+            );
+        }
+        Ok(Next::Nothing)
+    }
+
+    pub fn succeed_with_json(self, body: &impl serde::Serialize) -> Handled {
+        self.succeed(&(), &serde_json::to_vec(body)?)
+    }
+
+    /// Replies with records, without copying them.
+    #[inline]
+    pub fn send_records(
+        self,
+        code: i32,
+        remark: &str,
+        fields: &impl ToFields,
+        records: Vec<Bytes>,
+    ) -> Handled {
+        if !self.head.is_oneway() {
+            let mut output = self.connection.output.borrow_mut();
+            self.head.reply(code).encode_header(
+                output.text(),
+                remark,
+                fields,
+                records.iter().map(Bytes::len).sum(),
+            );
+            records.into_iter().for_each(|slice| output.push_slice(slice));
+        }
+        Ok(Next::Nothing)
+    }
+
+    pub fn refuse(self, refusal: &Refusal) {
+        let _ = self.send_records(refusal.code, &refusal.remark, &(), Vec::new());
+    }
+
+    #[inline]
+    pub fn submit(self, shard: ShardId, request: Request, shape: Shape) -> Handled {
+        let ticket = self.connection.expect(self.core, Awaited { head: self.head, shape });
+        self.core.parcels.borrow_mut().push(shard, ticket, request);
+        Ok(Next::Nothing)
+    }
+
+    pub fn submit_then(
+        self,
+        shard: ShardId,
+        request: Request,
+        then: impl FnOnce(Responder<'_>, Outcome) -> Handled + 'static,
+    ) -> Handled {
+        self.submit(shard, request, Shape::Then(Box::new(then)))
+    }
+
+    /// Makes several requests, and goes on with their outcomes, in the same order, once all are in.
+    pub fn gather(
+        self,
+        requests: impl IntoIterator<Item = (ShardId, Request)>,
+        then: impl FnOnce(Responder<'_>, Vec<Outcome>) -> Handled + 'static,
+    ) -> Handled {
+        let shared = Rc::new((RefCell::new(Vec::new()), then));
+        for (number, (shard, request)) in requests.into_iter().enumerate() {
+            let shared = Rc::clone(&shared);
+            shared.0.borrow_mut().push(Outcome::Unknown);
+            self.submit_then(shard, request, move |responder, outcome| {
+                shared.0.borrow_mut()[number] = outcome;
+                Rc::into_inner(shared)
+                    .map_or(Ok(Next::Nothing), |(outcomes, then)| then(responder, outcomes.into_inner()))
+            })?;
+        }
+        Rc::into_inner(shared).map_or(Ok(Next::Nothing), |(_, then)| then(self, Vec::new()))
+    }
+
+    /// For a later step of a request, which cannot return an errand. `then` runs whatever the answer.
+    pub fn after_control(
+        self,
+        command: Command,
+        then: impl FnOnce(Responder<'_>) -> Handled + 'static,
+    ) -> Handled {
+        let shape = Shape::Then(Box::new(|responder, _| then(responder)));
+        let ticket = self.connection.expect(self.core, Awaited { head: self.head, shape });
+        self.core.node.ask_control_for(ticket, command);
+        Ok(Next::Nothing)
     }
 }

@@ -1,6 +1,6 @@
-//! Creating and changing topics.
+//! Creating, changing and deleting topics.
 
-use hypergol_remoting::headers::{UpdateTopic, perm};
+use hypergol_remoting::headers::{OfTopic, UpdateTopic, perm};
 use hypergol_shards::catalog::TopicSettings;
 
 use super::{Call, Handled, Next};
@@ -10,10 +10,7 @@ use crate::refusal::{Refusal, refuse};
 
 pub(super) fn update(call: &Call<'_>) -> Handled {
     let header: UpdateTopic<'_> = call.command.fields()?;
-    names::check_topic(header.topic)?;
-    if names::is_system(header.topic) {
-        refuse!(INVALID_PARAMETER, "the topic {} belongs to the system", header.topic);
-    }
+    check_is_users(header.topic)?;
     let all_permissions = perm::READ | perm::WRITE | perm::INHERIT;
     let Some(perm) = u8::try_from(header.perm).ok().filter(|&perm| perm <= all_permissions) else {
         refuse!(
@@ -30,17 +27,30 @@ pub(super) fn update(call: &Call<'_>) -> Handled {
         ordered: header.order,
         attributes: Default::default(),
     };
-    Ok(Next::Ask(Box::new(Command::UpdateTopic {
+    Ok(Next::ask(Command::UpdateTopic {
         name: header.topic.to_owned(),
         settings,
         attribute_edits: header.attributes.unwrap_or_default().to_owned(),
-        may_change: call.settings().allow_remote_admin
-            || call.connection.peer.ip().to_canonical().is_loopback(),
-    })))
+        may_change: call.check_admin(),
+    }))
 }
 
 fn queue_count(field: &str, count: i32) -> Result<u16, Refusal> {
     count
         .try_into()
         .or_else(|_| refuse!(INVALID_PARAMETER, "{field} is {count}, and must be from 0 to {}", u16::MAX))
+}
+
+pub(super) fn delete(call: &Call<'_>) -> Handled {
+    let topic = call.command.fields::<OfTopic<'_>>()?.topic;
+    check_is_users(topic)?;
+    call.check_admin()?;
+    Ok(Next::ask(Command::DeleteTopic(topic.to_owned())))
+}
+
+fn check_is_users(topic: &str) -> Result<(), Refusal> {
+    if names::is_system(topic) {
+        refuse!(INVALID_PARAMETER, "the topic {topic} belongs to the system");
+    }
+    names::check_topic(topic)
 }

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
 use bytesize::ByteSize;
@@ -9,6 +10,7 @@ use hypergol_remoting::record::Host;
 use hypergol_shards::{Flush, ShardId};
 
 pub const MIN_MEMORY_PER_CORE: ByteSize = ByteSize::mib(64);
+pub const MAX_DELAY: Duration = Duration::from_hours(40 * 24);
 const SEGMENT_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Clone)]
@@ -23,6 +25,11 @@ pub struct Settings {
     pub namesrv_port: u16,
     pub http_port: u16,
     pub allow_remote_admin: bool,
+    /// Never empty.
+    pub delay_levels: Vec<Duration>,
+    pub transaction_timeout: Duration,
+    pub transaction_check_interval: Duration,
+    pub transaction_check_limit: u8,
     pub cluster: String,
     pub broker_name: String,
 }
@@ -82,6 +89,8 @@ impl Settings {
             id,
             flush: self.flush,
             segment_bytes: SEGMENT_BYTES,
+            transaction_check_interval: self.transaction_check_interval,
+            transaction_check_limit: self.transaction_check_limit,
             tail_cache_bytes: self.memory_share(30, shard_count),
             block_cache_bytes: self.memory_share(20, shard_count),
             index_bytes: self.memory_share(20, shard_count),

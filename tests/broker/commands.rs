@@ -83,7 +83,9 @@ fn failures_exit_non_zero_and_say_why() {
 #[test]
 fn bench_verifies_what_it_sent_in_each_mode() {
     let broker = Broker::start();
-    let modes: [&[&str]; 3] = [
+    let modes: [&[&str]; 5] = [
+        &["--kind", "delayed", "--delay", "200ms"],
+        &["--kind", "transactional", "--lookups", "20"],
         &[],
         &["--batch", "8", "--header", "binary"],
         &["--rate", "100", "--consume", "live", "--in-flight", "1000"],

@@ -3,6 +3,7 @@
 mod bad_input;
 mod commands;
 mod durability;
+mod kinds;
 mod load;
 mod protocol;
 mod start_up;

@@ -3,25 +3,7 @@
 use hypergol_remoting::fields::ShortKeys;
 use hypergol_remoting::{Format, batch};
 
-use crate::support::java::JavaBroker;
 use crate::support::*;
-
-macro_rules! on_both_brokers {
-    ($($scenario:ident,)*) => {
-        mod hypergol {
-            $(#[test]
-            fn $scenario() {
-                super::$scenario(&super::Broker::start());
-            })*
-        }
-
-        #[test]
-        fn java_passes_the_same_scenarios() {
-            let java = JavaBroker::start();
-            $($scenario(&java.at);)*
-        }
-    };
-}
 
 on_both_brokers! {
     a_message_comes_back_as_sent_in_both_header_formats,
@@ -272,6 +254,7 @@ fn members_are_listed_and_told_of_changes(at: &Endpoints) {
         let mut codes = [(); 2].map(|()| client.receive().unwrap().head.code);
         codes.sort_unstable();
         assert_eq!(codes, [response::SUCCESS, request::NOTIFY_CONSUMER_IDS_CHANGED]);
+        assert!(at.is_java || client.receive().unwrap().head.code == request::NOTIFY_CONSUMER_IDS_CHANGED);
         client
     };
     assert_eq!(members(), (response::SYSTEM_ERROR, 0));
@@ -280,6 +263,8 @@ fn members_are_listed_and_told_of_changes(at: &Endpoints) {
         let notice = first.receive().unwrap();
         assert!(notice.head.is_oneway() && notice.head.code == request::NOTIFY_CONSUMER_IDS_CHANGED);
         assert_eq!(notice.fields(), Ok(OfGroup { group: "club" }));
+        // We send each notice twice.
+        assert!(at.is_java || first.receive().unwrap().head.code == request::NOTIFY_CONSUMER_IDS_CHANGED);
     };
     for leaves_politely in [true, false] {
         let mut second = join("second");
@@ -354,9 +339,7 @@ fn pipelined_sends_keep_their_order_across_cores_and_an_auto_creation() {
         let reply = client.receive().unwrap();
         let (number, reply) = (reply.head.opaque - 1, Reply::from(reply).ok());
         assert_eq!(reply.number("queueOffset"), i64::from(number / 4));
-        shards.insert(
-            hypergol_shards::Handle(u64::from_str_radix(&reply.fields["msgId"][16..], 16).unwrap()).shard(),
-        );
+        shards.insert(hypergol_shards::Handle(handle_of(&reply.fields["msgId"]) as u64).shard());
     }
     assert_eq!(shards.len(), 2);
     for queue_id in 0..4 {

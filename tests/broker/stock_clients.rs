@@ -1,55 +1,141 @@
-//! Apache's unmodified Java clients. The scenarios are in `tests/java/client`.
+//! Apache's unmodified clients. Each prints what it sees, and must see the same on both brokers.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
 
 use crate::support::java::{self, JavaBroker};
 use crate::support::*;
 
-/// Returns what the client saw, one sorted line for each observation.
-fn run_scenarios(at: &Endpoints, version: &str, header_format: &str) -> Vec<String> {
-    let (home, jars) = (scratch(), java::classpath("client", version));
-    let sources = java::source("client").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let mut javac = Command::new("javac");
-    // The manual pull consumer is deprecated, and Apache's jars name others that they lack.
-    javac
-        .args([
-            "-Xlint:all,-deprecation,-path,-processing",
-            "-Werror",
-            "-encoding",
-            "UTF-8",
-            "-cp",
-            &jars,
-            "-d",
-        ])
-        .arg(home.path());
-    stdout_of(
-        javac.args(sources.filter(|path| path.extension().is_some_and(|extension| extension == "java"))),
-    );
+/// Makes the command that runs a client against a broker, with a folder as its home.
+type Launch<'a> = &'a dyn Fn(&Endpoints, &TempDir) -> Command;
 
-    let mut jvm = java::jvm(&home, &format!("{}:{jars}", home.path().display()));
-    jvm.arg(format!("-Drocketmq.serialize.type={header_format}")).args(["Main", &at.namesrv, &at.broker]);
-    let mut seen: Vec<String> =
-        stdout_of(&mut jvm).lines().filter_map(|line| line.strip_prefix("saw ")).map(String::from).collect();
-    seen.sort();
-    seen
+/// Runs each command against hypergol, and the first against Apache's broker too.
+fn see_the_same_on_both_brokers(topics: &[&str], clients: &[Launch]) {
+    let observe = |at: &Endpoints, client: Launch| {
+        topics.iter().for_each(|topic| drop(at.with_topic(topic, 2)));
+        let home = scratch();
+        let output = stdout_of(&mut client(at, &home));
+        let mut seen: Vec<String> =
+            output.lines().filter_map(|line| line.strip_prefix("saw ")).map(String::from).collect();
+        seen.sort();
+        seen
+    };
+    let expected = observe(&JavaBroker::start().at, clients[0]);
+    assert!(expected.len() > 10, "{expected:#?}");
+    for client in clients {
+        let seen = observe(&Broker::start_hasty(), client);
+        let only_in = |these: &[String], those: &[String]| {
+            these.iter().filter(|line| !those.contains(line)).cloned().collect::<Vec<_>>()
+        };
+        assert!(
+            seen == expected,
+            "only on Java: {:#?}\nonly here: {:#?}",
+            only_in(&expected, &seen),
+            only_in(&seen, &expected)
+        );
+    }
 }
 
-fn both_brokers_look_the_same_to(version: &str) {
-    let expected = run_scenarios(&JavaBroker::start().at, version, "JSON");
-    assert!(!expected.is_empty());
-    for header_format in ["JSON", "ROCKETMQ"] {
-        let seen = run_scenarios(&Broker::start(), version, header_format);
-        let differing: Vec<_> = expected.iter().zip(&seen).filter(|(java, ours)| java != ours).collect();
-        assert!(differing.is_empty() && seen.len() == expected.len(), "Java's, then ours: {differing:#?}");
-    }
+fn java_client(version: &str) {
+    let (_classes, classpath) = java::compile("client", version);
+    let with_headers = |format: &'static str| {
+        let classpath = &classpath;
+        move |at: &Endpoints, home: &TempDir| {
+            let mut jvm = java::jvm(home, classpath);
+            jvm.arg(format!("-Drocketmq.serialize.type={format}")).args(["Main", &at.namesrv, &at.broker]);
+            jvm
+        }
+    };
+    see_the_same_on_both_brokers(&[], &[&with_headers("JSON"), &with_headers("ROCKETMQ")]);
 }
 
 #[test]
 fn java_client_5() {
-    both_brokers_look_the_same_to("5.5.1");
+    java_client("5.5.1");
 }
 
 #[test]
 fn java_client_4() {
-    both_brokers_look_the_same_to("4.9.8");
+    java_client("4.9.8");
+}
+
+#[test]
+fn spring_boot_starter() {
+    let (_classes, classpath) = java::compile("spring", "2.3.6");
+    let shop = |at: &Endpoints, home: &TempDir| {
+        let mut jvm = java::jvm(home, &classpath);
+        jvm.args(["shop.Shop", &at.namesrv]);
+        jvm
+    };
+    see_the_same_on_both_brokers(&["plain", "ordered", "selected", "asked"], &[&shop]);
+}
+
+#[test]
+fn go_client() {
+    let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-client");
+    stdout_of(
+        Command::new("go").args(["build", "-buildvcs=false", "-o"]).arg(&binary).current_dir(source("go")),
+    );
+    let client = |at: &Endpoints, home: &TempDir| {
+        let mut command = Command::new(&binary);
+        command.arg(&at.namesrv).env("HOME", home.path());
+        command
+    };
+    see_the_same_on_both_brokers(
+        &["go-plain", "go-ordered", "go-selected", "go-broadcast", "go-asked"],
+        &[&client],
+    );
+}
+
+#[test]
+fn cpp_client_through_python() {
+    let environment = Path::new(env!("CARGO_TARGET_TMPDIR")).join("python");
+    stdout_of(Command::new("python3").args(["-m", "venv"]).arg(&environment));
+    stdout_of(
+        Command::new(environment.join("bin/pip"))
+            .args(["install", "--requirement"])
+            .arg(source("python/requirements.txt")),
+    );
+    let client = |at: &Endpoints, home: &TempDir| {
+        let mut command = Command::new(environment.join("bin/python"));
+        command.arg(source("python/scenarios.py")).arg(&at.namesrv).env("HOME", home.path());
+        command
+    };
+    see_the_same_on_both_brokers(&["cpp-plain", "cpp-ordered", "cpp-broadcast"], &[&client]);
+}
+
+#[test]
+fn orders_keep_their_sequence_through_a_rebalance_and_a_kill_9() {
+    let ((_classes, classpath), home) = (java::compile("client", "5.5.1"), scratch());
+    let flags = ["--port", &free_port().to_string(), "--namesrv-port", &free_port().to_string()];
+    let broker = Broker::start_in(scratch(), &flags);
+    let mut jvm = java::jvm(&home, &classpath);
+    let mut client = Process(
+        jvm.args(["Main", &broker.namesrv, &broker.broker, "ordering"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
+    let mut lines = BufReader::new(client.0.stdout.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap() == "halfway"));
+    let _restarted = Broker::start_in(broker.kill(), &flags);
+    assert!(client.0.wait().unwrap().success());
+}
+
+/// Without the broker's notices, the client's timers would take it ten minutes here.
+#[test]
+fn a_consumer_that_starts_before_its_topic_exists_is_told_of_it() {
+    let ((_classes, classpath), home, broker) =
+        (java::compile("client", "5.5.1"), scratch(), Broker::start());
+    let mut jvm = java::jvm(&home, &classpath);
+    stdout_of(jvm.args([
+        "-Drocketmq.client.rebalance.waitInterval=600000",
+        "Main",
+        &broker.namesrv,
+        &broker.broker,
+        "early-consumer",
+    ]));
 }

@@ -2,10 +2,11 @@
 
 mod store;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use hypergol_remoting::bodies::GroupSettings;
 use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +36,11 @@ pub struct Topic {
 }
 
 impl Topic {
+    /// The shards that have any of its queues.
+    pub fn shards(&self) -> BTreeSet<ShardId> {
+        self.placement.iter().copied().collect()
+    }
+
     /// A queue's key and owner, if the topic has ever had it.
     #[inline]
     pub fn locate(&self, queue: u16) -> Option<(QueueKey, ShardId)> {
@@ -46,6 +52,28 @@ impl Topic {
 pub struct Group {
     pub id: GroupId,
     pub name: Arc<str>,
+    pub settings: GroupSettings,
+    /// By topic name, since a topic may not exist yet.
+    pub subscriptions: BTreeMap<String, Subscription>,
+}
+
+/// What must be known of a subscription even when no consumer has sent a heartbeat since the start.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscription {
+    /// The topic and how many queues it had when the group first subscribed.
+    pub first_seen: Option<(TopicId, u16)>,
+    /// The SQL92 selector and its latest version, if the members agree on one.
+    pub selector: Option<(String, i64)>,
+}
+
+impl Group {
+    /// Whether the queue became readable after the group subscribed, so that all its messages are news.
+    pub fn predates(&self, topic: &Topic, queue: u16) -> bool {
+        let subscription = self.subscriptions.get(&*topic.name);
+        subscription.is_some_and(|known| {
+            known.first_seen.is_none_or(|(id, queues)| id != topic.id || queue >= queues)
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +83,7 @@ struct Counters {
     last_id: u32,
     /// How many queues have been dealt round the shards.
     dealt: u64,
+    narrowings: u64,
 }
 
 /// One record of the catalog's log.
@@ -67,6 +96,8 @@ enum Change {
     Counters(Counters),
     Topic(Arc<Topic>),
     Group(Arc<Group>),
+    DeleteTopic(TopicId),
+    DeleteGroup(GroupId),
 }
 
 type ByName<T> = rpds::HashTrieMap<Arc<str>, Arc<T>, archery::ArcTK, foldhash::fast::RandomState>;
@@ -106,6 +137,11 @@ impl Catalog {
         self.counters.shards.into()
     }
 
+    /// Rises when a topic or group is deleted, or a topic loses readable queues.
+    pub fn narrowings(&self) -> u64 {
+        self.counters.narrowings
+    }
+
     pub(crate) fn position(&self) -> LogPosition {
         self.position
     }
@@ -143,6 +179,14 @@ impl Catalog {
             Change::Topic(topic) => {
                 self.topics.insert_mut(topic.id, Arc::clone(topic));
                 self.topics_by_name.insert_mut(Arc::clone(&topic.name), Arc::clone(topic));
+            }
+            Change::DeleteTopic(id) => {
+                self.topics.get(id).map(|topic| self.topics_by_name.remove_mut(&topic.name));
+                self.topics.remove_mut(id);
+            }
+            Change::DeleteGroup(id) => {
+                self.groups.get(id).map(|group| self.groups_by_name.remove_mut(&group.name));
+                self.groups.remove_mut(id);
             }
             Change::Group(group) => {
                 self.groups.insert_mut(group.id, Arc::clone(group));

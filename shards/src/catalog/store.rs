@@ -43,7 +43,10 @@ impl Draft {
             Some(topic) => (topic.id, topic.placement.clone()),
             None => (TopicId(self.next_id()), Vec::new()),
         };
+        let has_narrowed =
+            self.catalog.topic(name).is_some_and(|topic| settings.read_queues < topic.settings.read_queues);
         let counters = &mut self.catalog.counters;
+        counters.narrowings += u64::from(has_narrowed);
         while placement.len() < settings.read_queues.max(settings.write_queues).into() {
             placement.push(ShardId((counters.dealt % u64::from(counters.shards)) as u8));
             counters.dealt += 1;
@@ -51,11 +54,47 @@ impl Draft {
         self.push(Change::Topic(Arc::new(Topic { id, name: name.into(), settings, placement })));
     }
 
+    pub fn changed_topics(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.changes
+            .iter()
+            .filter_map(|change| if let Change::Topic(topic) = change { Some(&topic.name) } else { None })
+    }
+
     /// Creates a group unless it exists.
     pub fn ensure_group(&mut self, name: &str) {
         if self.catalog.group(name).is_none() {
             let id = GroupId(self.next_id());
-            self.push(Change::Group(Arc::new(Group { id, name: name.into() })));
+            let group = Group {
+                id,
+                name: name.into(),
+                settings: Default::default(),
+                subscriptions: Default::default(),
+            };
+            self.push(Change::Group(Arc::new(group)));
+        }
+    }
+
+    /// Does nothing if there is no such group.
+    pub fn edit_group(&mut self, name: &str, edit: impl FnOnce(&mut Group)) {
+        if let Some(mut group) = self.catalog.group(name).cloned() {
+            edit(&mut group);
+            if self.catalog.group(name) != Some(&group) {
+                self.push(Change::Group(Arc::new(group)));
+            }
+        }
+    }
+
+    pub fn delete_topic(&mut self, name: &str) {
+        if let Some(id) = self.catalog.topic(name).map(|topic| topic.id) {
+            self.catalog.counters.narrowings += 1;
+            self.push(Change::DeleteTopic(id));
+        }
+    }
+
+    pub fn delete_group(&mut self, name: &str) {
+        if let Some(id) = self.catalog.group(name).map(|group| group.id) {
+            self.catalog.counters.narrowings += 1;
+            self.push(Change::DeleteGroup(id));
         }
     }
 

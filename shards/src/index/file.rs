@@ -1,13 +1,15 @@
 //! The index file of a sealed segment. It is derived: any fault in one just has it rebuilt.
 //!
 //! The file is a run of 24-byte slots, packed into pages that each end in a checksum. The first slots are
-//! the header, then comes a row for each queue, and then each queue's entries.
+//! the header. Then come a row for each queue, each queue's entries, where each bucket of keys starts, and
+//! the buckets.
 
 use std::io;
 
 use bytes::BufMut;
 use hypergol_remoting::reader::{Reader, Truncated};
 
+use super::keys::{BUCKETS, KeyEntry};
 use super::{Entry, Place, Queues, Span};
 use crate::filter::TagHash;
 use crate::host::{Access, Disk, File, IoBuffer, PAGE_BYTES};
@@ -18,7 +20,11 @@ use crate::log::segment::Tip;
 const MAGIC: [u8; 8] = *b"hypgIDX\n";
 const FORMAT_VERSION: u32 = 1;
 const PAGE: usize = PAGE_BYTES as usize;
-const SLOT_BYTES: usize = 24;
+pub const SLOT_BYTES: usize = 24;
+const KEYS_PER_SLOT: usize = SLOT_BYTES / 8;
+const STARTS_PER_SLOT: usize = SLOT_BYTES / 4;
+/// One start more than there are buckets marks the end of the last.
+const START_SLOTS: usize = (BUCKETS + 1).div_ceil(STARTS_PER_SLOT);
 const SLOTS_PER_PAGE: usize = (PAGE - 4) / SLOT_BYTES;
 const HEADER_SLOTS: usize = 3;
 /// Few enough that encoding them does not stall the core.
@@ -37,8 +43,29 @@ pub struct Summary {
     pub tip: Tip,
     /// Of the last batch in or before the segment.
     pub stamp: Stamp,
-    /// The length of the index file, once the segment is sealed.
-    pub index_bytes: Option<u64>,
+    pub sealed: Option<Sealed>,
+}
+
+/// The layout of a segment's index file, in slots.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Sealed {
+    first_start_slot: u32,
+    slot_count: u32,
+}
+
+impl Sealed {
+    fn page_count(self) -> usize {
+        (self.slot_count as usize).div_ceil(SLOTS_PER_PAGE)
+    }
+
+    pub fn file_len(self) -> u64 {
+        (self.page_count() * PAGE) as u64
+    }
+
+    /// The slot that says where a bucket starts, and which of its numbers does.
+    pub fn bucket_start_slot(self, bucket: usize) -> (u32, usize) {
+        (self.first_start_slot + (bucket / STARTS_PER_SLOT) as u32, bucket % STARTS_PER_SLOT)
+    }
 }
 
 /// Where in the file a slot starts.
@@ -73,11 +100,31 @@ fn encode_entry(segment: LogPosition, entry: Entry, mut slot: &mut [u8]) {
 }
 
 #[inline]
-pub fn decode_entry(segment: LogPosition, slot: &[u8]) -> Result<Entry, Truncated> {
-    let mut reader = Reader::new(slot);
-    let (position, len, crc) = (segment + reader.u32()?.into(), reader.u32()?, reader.u32()?);
-    let tag = Some(TagHash(reader.u32()?)).filter(|_| len & UNKNOWN_TAG_BIT == 0);
-    Ok(Entry { extent: Extent { position, len: len & !UNKNOWN_TAG_BIT, crc }, tag, store_ms: reader.i64()? })
+pub fn decode_entry(segment: LogPosition, slot: &[u8; SLOT_BYTES]) -> Entry {
+    let [at, len, crc, tag, time_high, time_low] = words(slot);
+    Entry {
+        extent: Extent { position: segment + at.into(), len: len & !UNKNOWN_TAG_BIT, crc },
+        tag: (len & UNKNOWN_TAG_BIT == 0).then_some(TagHash(tag)),
+        store_ms: i64::from(time_high) << 32 | i64::from(time_low),
+    }
+}
+
+pub fn decode_bucket_start(slot: &[u8; SLOT_BYTES], index: usize) -> u32 {
+    words(slot)[index]
+}
+
+#[inline]
+pub fn decode_keys(slot: &[u8; SLOT_BYTES]) -> impl Iterator<Item = KeyEntry> + use<> {
+    let words = words(slot);
+    // No record starts at 0, so that marks the padding of a bucket's last slot.
+    (0..KEYS_PER_SLOT)
+        .map(move |key| KeyEntry { hash: words[2 * key], at: words[2 * key + 1] })
+        .filter(|entry| entry.at != 0)
+}
+
+#[inline]
+fn words(slot: &[u8; SLOT_BYTES]) -> [u32; SLOT_BYTES / 4] {
+    std::array::from_fn(|word| u32::from_be_bytes(slot.as_chunks().0[word]))
 }
 
 /// The rows of an index file.
@@ -85,11 +132,13 @@ pub fn decode_entry(segment: LogPosition, slot: &[u8]) -> Result<Entry, Truncate
 pub struct Table {
     pub summary: Summary,
     pub spans: Vec<(QueueKey, Span)>,
+    /// The first slot of each bucket. Only a table that is to be written has them.
+    bucket_starts: Vec<u32>,
 }
 
 impl Table {
     /// Lays out the file for the oldest segment whose entries are in memory.
-    pub fn plan(summary: Summary, queues: &Queues) -> Self {
+    pub fn plan(mut summary: Summary, queues: &Queues) -> Self {
         let rows = queues.queues.iter().filter_map(|(&key, queue)| {
             let (first_offset, count) = queue.recent_before(summary.tip.end);
             (count > 0).then_some((
@@ -103,13 +152,17 @@ impl Table {
             span.first_slot = next_slot;
             next_slot += span.count;
         }
-        Self::new(summary, spans)
+        let mut bucket_starts = vec![next_slot + START_SLOTS as u32];
+        for bucket in 0..BUCKETS {
+            let keys = queues.unsealed_keys.get(&summary.base).map_or(0, |keys| keys.bucket(bucket).len());
+            bucket_starts.push(bucket_starts[bucket] + keys.div_ceil(KEYS_PER_SLOT) as u32);
+        }
+        summary.sealed = Some(Sealed { first_start_slot: next_slot, slot_count: bucket_starts[BUCKETS] });
+        Self { summary, spans, bucket_starts }
     }
 
-    fn new(summary: Summary, spans: Vec<(QueueKey, Span)>) -> Self {
-        let mut table = Self { summary, spans };
-        table.summary.index_bytes = Some((table.page_count() * PAGE) as u64);
-        table
+    fn layout(&self) -> Sealed {
+        self.summary.sealed.expect("a table has a layout")
     }
 
     /// Reads a segment's table. `None` means that the index must be rebuilt.
@@ -132,9 +185,13 @@ impl Table {
             let key = QueueKey::decode(&mut row)?;
             Ok((key, Span { segment, first_offset: row.u64()?, count: row.u32()?, first_slot: row.u32()? }))
         });
-        let table = spans.collect::<Result<_, Truncated>>().ok().map(|spans| Self::new(summary, spans));
+        let table = spans.collect::<Result<_, Truncated>>().ok().map(|spans| Self {
+            summary,
+            spans,
+            bucket_starts: Vec::new(),
+        });
         let size = file.size().await?;
-        Ok(table.filter(|table| table.summary.index_bytes == Some(size)))
+        Ok(table.filter(|table| table.layout().file_len() == size))
     }
 
     fn decode_header(base: LogPosition, page: &[u8]) -> Result<Option<(Summary, usize)>, Truncated> {
@@ -143,10 +200,10 @@ impl Table {
             return Ok(None);
         }
         let tip = Tip { end: LogPosition(reader.u64()?), crc: reader.u32()? };
-        Ok(Some((
-            Summary { base, tip, stamp: Stamp::decode(&mut reader)?, index_bytes: None },
-            reader.u32()? as usize,
-        )))
+        let (stamp, rows) = (Stamp::decode(&mut reader)?, reader.u32()?);
+        let sealed = Sealed { first_start_slot: reader.u32()?, slot_count: reader.u32()? };
+        Ok((rows < sealed.slot_count)
+            .then_some((Summary { base, tip, stamp, sealed: Some(sealed) }, rows as usize)))
     }
 
     fn header(&self) -> [u8; HEADER_SLOTS * SLOT_BYTES] {
@@ -158,21 +215,15 @@ impl Table {
         rest.put_u32(self.summary.tip.crc);
         self.summary.stamp.encode(&mut rest);
         rest.put_u32(self.spans.len() as u32);
+        rest.put_u32(self.layout().first_start_slot);
+        rest.put_u32(self.layout().slot_count);
         header
-    }
-
-    fn slot_count(&self) -> usize {
-        self.spans.last().map_or(HEADER_SLOTS, |(_, span)| (span.first_slot + span.count) as usize)
-    }
-
-    fn page_count(&self) -> usize {
-        self.slot_count().div_ceil(SLOTS_PER_PAGE)
     }
 
     /// Encodes the pages from `first_page` on that make one write.
     pub fn encode_pages(&self, first_page: usize, queues: &Queues) -> IoBuffer {
         let (segment, first_slot) = (self.summary.base, first_page * SLOTS_PER_PAGE);
-        let end_slot = self.slot_count().min(first_slot + PAGES_PER_WRITE * SLOTS_PER_PAGE);
+        let end_slot = (self.layout().slot_count as usize).min(first_slot + PAGES_PER_WRITE * SLOTS_PER_PAGE);
         let mut buffer = IoBuffer::zeroed((end_slot - first_slot).div_ceil(SLOTS_PER_PAGE) * PAGE);
         let mut slots = buffer.as_mut().chunks_mut(PAGE).flat_map(|page| page.chunks_exact_mut(SLOT_BYTES));
 
@@ -203,6 +254,20 @@ impl Table {
                 }
             }
         }
+        let done = first_slot.saturating_sub(self.layout().first_start_slot as usize);
+        for (starts, mut slot) in self.bucket_starts.chunks(STARTS_PER_SLOT).skip(done).zip(&mut slots) {
+            starts.iter().for_each(|&start| slot.put_u32(start));
+        }
+        for (bucket, keys) in
+            (0..BUCKETS).filter_map(|bucket| Some((bucket, queues.unsealed_keys.get(&segment)?)))
+        {
+            let done = first_slot.saturating_sub(self.bucket_starts[bucket] as usize);
+            for (entries, mut slot) in keys.bucket(bucket).chunks(KEYS_PER_SLOT).skip(done).zip(&mut slots) {
+                entries
+                    .iter()
+                    .for_each(|entry| slot.put_u64(u64::from(entry.hash) << 32 | u64::from(entry.at)));
+            }
+        }
         for (page, number) in buffer.as_mut().chunks_mut(PAGE).zip(first_page..) {
             let crc = page_crc(segment, (number * PAGE) as u64, page);
             page[PAGE - 4..].copy_from_slice(&crc);
@@ -213,7 +278,7 @@ impl Table {
     /// Writes the file. `encode_pages` calls [`Self::encode_pages`], so the queues stay in use meanwhile.
     pub async fn write<D: Disk>(&self, disk: &D, encode_pages: impl Fn(usize) -> IoBuffer) -> io::Result<()> {
         let file = disk.open(UNFINISHED, Access::Write).await?;
-        let pages = self.page_count();
+        let pages = self.layout().page_count();
         file.truncate(0).await?;
         file.allocate((pages * PAGE) as u64).await?;
         for first_page in (0..pages).step_by(PAGES_PER_WRITE) {

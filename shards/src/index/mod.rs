@@ -4,11 +4,14 @@
 //! and leaves a [`Span`] for each queue that had any.
 
 pub mod file;
+pub mod keys;
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry as MapEntry;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use self::file::Table;
+use self::keys::KeyBuckets;
 use crate::IdMap;
 use crate::catalog::Catalog;
 use crate::filter::TagHash;
@@ -140,6 +143,8 @@ impl Queue {
 pub struct Queues {
     queues: IdMap<QueueKey, Queue>,
     never_written: Queue,
+    /// By segment.
+    pub unsealed_keys: BTreeMap<LogPosition, KeyBuckets>,
 }
 
 impl Queues {
@@ -169,9 +174,19 @@ impl Queues {
         self.queues.keys().copied()
     }
 
+    /// The queues, and the keys of the segment at `base`.
+    pub fn for_appending(&mut self, base: LogPosition) -> (&mut IdMap<QueueKey, Queue>, &mut KeyBuckets) {
+        (&mut self.queues, self.unsealed_keys.entry(base).or_default())
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(QueueKey, &Queue) -> bool) {
+        self.queues.retain(|&key, queue| keep(key, queue));
+    }
+
     /// Takes in a sealed segment's table.
-    pub fn add_spans(&mut self, spans: &[(QueueKey, Span)], catalog: &Catalog) {
-        for &(key, span) in spans {
+    pub fn add_sealed(&mut self, table: &Table, catalog: &Catalog) {
+        self.unsealed_keys.remove(&table.summary.base);
+        for &(key, span) in &table.spans {
             if let Some(queue) = self.get_or_create(key, catalog) {
                 queue.add_span(span);
             }

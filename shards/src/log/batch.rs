@@ -20,9 +20,18 @@ pub struct Kind(u16);
 
 impl Kind {
     pub const MESSAGE: Self = Self(1);
-    pub const CONSUMER_OFFSETS: Self = Self(2);
-    pub const QUEUE_ENDS: Self = Self(3);
-    pub const CATALOG: Self = Self(4);
+    /// A message that ends the held one which its `prepared_offset` names.
+    pub const RELEASED: Self = Self(2);
+    pub const TIMER: Self = Self(3);
+    pub const HALF: Self = Self(4);
+    /// Rows of the journal.
+    pub const STATE: Self = Self(5);
+    pub const CATALOG: Self = Self(6);
+
+    /// Whether it has a queue offset.
+    pub fn is_in_queue(self) -> bool {
+        matches!(self, Self::MESSAGE | Self::RELEASED)
+    }
 }
 
 /// What the log's owner says in each header.
@@ -109,7 +118,8 @@ fn records_start(records: usize) -> usize {
 pub struct Label {
     pub kind: Kind,
     pub queue: QueueKey,
-    pub queue_offset: u64,
+    /// The queue offset, or for a held message the time at which it falls due.
+    pub number: u64,
 }
 
 impl From<Kind> for Label {
@@ -195,7 +205,7 @@ impl BatchWriter {
         let mut entry = &mut self.buffer.as_mut()[records_start(cursor.records)..][..DIRECTORY_ENTRY_BYTES];
         entry.put_u16(label.kind.0);
         label.queue.encode(&mut entry);
-        entry.put_u64(label.queue_offset);
+        entry.put_u64(label.number);
         entry.put_u32(extent.len);
         entry.put_u32(extent.crc);
         *cursor += Size::of_record(len);
@@ -269,11 +279,8 @@ impl Batch {
         let start = records_start(self.header.records as usize);
         let mut records = Reader::new(&self.bytes[start..]);
         let entries = Reader::new(&self.bytes[HEADER_BYTES..start]).items(move |entry| {
-            let label = Label {
-                kind: Kind(entry.u16()?),
-                queue: QueueKey::decode(entry)?,
-                queue_offset: entry.u64()?,
-            };
+            let label =
+                Label { kind: Kind(entry.u16()?), queue: QueueKey::decode(entry)?, number: entry.u64()? };
             let position = self.position + (start + records.position()) as u64;
             let extent = Extent { position, len: entry.u32()?, crc: entry.u32()? };
             Ok::<_, Truncated>(StoredRecord { label, extent, unchecked: records.bytes(extent.len as usize)? })

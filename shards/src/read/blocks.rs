@@ -2,7 +2,6 @@
 //! without it every consumer would read the same blocks again.
 
 use std::collections::{HashSet, VecDeque};
-use std::num::NonZeroUsize;
 
 use bytes::Bytes;
 use foldhash::fast::FixedState;
@@ -10,10 +9,9 @@ use lru::LruCache;
 
 use crate::ids::LogPosition;
 
-pub const BLOCK_BYTES: u64 = 256 << 10;
 const READ_AHEAD_BLOCKS: u32 = 4;
 /// Enough for the largest record, and for the loads that finish beside it.
-const MIN_BLOCKS: usize = 64;
+const MIN_CAPACITY_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FileKey {
@@ -21,21 +19,36 @@ pub enum FileKey {
     Index(LogPosition),
 }
 
+/// The size of a block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Grain {
+    /// For lookups and timers, which land anywhere.
+    Fine = 16 << 10,
+    /// For consumers, which read on.
+    Coarse = 256 << 10,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct BlockKey {
     pub file: FileKey,
+    grain: Grain,
     number: u32,
 }
 
 impl BlockKey {
     #[inline]
-    pub fn containing(file: FileKey, at: u64) -> Self {
-        Self { file, number: (at / BLOCK_BYTES) as u32 }
+    pub fn containing(file: FileKey, grain: Grain, at: u64) -> Self {
+        Self { file, grain, number: (at >> (grain as u64).ilog2()) as u32 }
     }
 
     #[inline]
     pub fn start(self) -> u64 {
-        u64::from(self.number) * BLOCK_BYTES
+        u64::from(self.number) * self.grain as u64
+    }
+
+    #[inline]
+    pub fn end(self) -> u64 {
+        self.start() + self.grain as u64
     }
 }
 
@@ -49,6 +62,8 @@ struct Block {
 #[derive(Debug)]
 pub struct BlockCache {
     blocks: LruCache<BlockKey, Block, FixedState>,
+    used_bytes: usize,
+    capacity_bytes: usize,
     /// Blocks to load, oldest wish first.
     wanted: VecDeque<BlockKey>,
     /// Those, and the ones being loaded.
@@ -57,10 +72,10 @@ pub struct BlockCache {
 
 impl BlockCache {
     pub fn new(capacity_bytes: usize) -> Self {
-        let capacity =
-            NonZeroUsize::new(MIN_BLOCKS.max(capacity_bytes / BLOCK_BYTES as usize)).expect("a minimum");
         Self {
-            blocks: LruCache::with_hasher(capacity, FixedState::default()),
+            blocks: LruCache::unbounded_with_hasher(FixedState::default()),
+            used_bytes: 0,
+            capacity_bytes: capacity_bytes.max(MIN_CAPACITY_BYTES),
             wanted: VecDeque::new(),
             coming: HashSet::default(),
         }
@@ -82,7 +97,7 @@ impl BlockCache {
                 return None;
             }
         }
-        self.blocks.peek(&key).map(|block| &block.bytes)
+        self.blocks.peek_mru().map(|(_, block)| &block.bytes)
     }
 
     fn read_ahead(&mut self, key: BlockKey, limit: u64) {
@@ -114,8 +129,11 @@ impl BlockCache {
     /// Ends a load that [`Self::next_wanted`] began. `None` means that it failed.
     pub fn loaded(&mut self, key: BlockKey, bytes: Option<Bytes>) {
         self.coming.remove(&key);
-        if let Some(bytes) = bytes {
-            self.blocks.put(key, Block { bytes, used: false });
+        if bytes.is_some_and(|bytes| self.blocks.put(key, Block { bytes, used: false }).is_none()) {
+            self.used_bytes += key.grain as usize;
+        }
+        while self.used_bytes > self.capacity_bytes {
+            self.used_bytes -= self.blocks.pop_lru().expect("something uses the bytes").0.grain as usize;
         }
     }
 }

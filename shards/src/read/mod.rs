@@ -2,6 +2,7 @@
 //! it needs and is run again once that is loaded. So hot and cold reads are the same code.
 
 pub mod blocks;
+pub mod lookup;
 pub mod parked;
 pub mod pull;
 pub mod search;
@@ -11,28 +12,60 @@ use std::collections::VecDeque;
 
 use bytes::{Bytes, BytesMut};
 
-use self::blocks::{BLOCK_BYTES, BlockCache, BlockKey, FileKey};
+use self::blocks::{BlockCache, BlockKey, FileKey, Grain};
 use self::tail::TailCache;
 use crate::ids::LogPosition;
-use crate::index::file::{self as index_file, Summary};
+use crate::index::file::{self as index_file, SLOT_BYTES, Summary};
 use crate::index::{Entry, Place, Queue};
 use crate::log::batch::Extent;
 
-/// Why a read cannot go on.
+/// The block that a read needs next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Miss(pub BlockKey);
+
+/// Why a read of a queue cannot go on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stall {
-    Miss(BlockKey),
+    Miss(Miss),
     Damaged { offset: u64, position: Option<LogPosition> },
 }
 
-/// A record inside a cached buffer.
+impl From<Miss> for Stall {
+    fn from(miss: Miss) -> Self {
+        Self::Miss(miss)
+    }
+}
+
+/// Bytes of the log.
 pub enum Slice<'a> {
     Within {
         buffer: &'a Bytes,
         at: usize,
+        len: usize,
     },
-    /// It straddled blocks.
+    /// They straddled blocks.
     Joined(Bytes),
+}
+
+impl std::ops::Deref for Slice<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Within { buffer, at, len } => &buffer[*at..][..*len],
+            Self::Joined(bytes) => bytes,
+        }
+    }
+}
+
+impl Slice<'_> {
+    pub fn into_bytes(self) -> Bytes {
+        match self {
+            Self::Within { buffer, at, len } => buffer.slice(at..at + len),
+            Self::Joined(bytes) => bytes,
+        }
+    }
 }
 
 /// The committed log, as far as it is in memory.
@@ -50,61 +83,78 @@ impl Caches {
     }
 
     #[inline]
+    pub fn index_slot(&mut self, segment: LogPosition, slot: u32) -> Result<&[u8; SLOT_BYTES], Miss> {
+        let at = index_file::slot_offset(slot);
+        let key = BlockKey::containing(FileKey::Index(segment), Grain::Fine, at);
+        let at = (at - key.start()) as usize;
+        let block = self.blocks.get(key, at + SLOT_BYTES, 0).ok_or(Miss(key))?;
+        Ok(block[at..].first_chunk().expect("the block is long enough"))
+    }
+
+    #[inline]
     pub fn entry(&mut self, queue: &Queue, offset: u64) -> Result<Entry, Stall> {
-        let lost = Stall::Damaged { offset, position: None };
         match queue.place(offset) {
             Place::Memory(entry) => Ok(entry),
-            Place::Lost => Err(lost),
             Place::File { segment, slot } => {
-                let at = index_file::slot_offset(slot);
-                let key = BlockKey::containing(FileKey::Index(segment), at);
-                let at = (at - key.start()) as usize;
-                let block = self.blocks.get(key, at + 1, 0).ok_or(Stall::Miss(key))?;
-                index_file::decode_entry(segment, &block[at..]).map_err(|_| lost)
+                Ok(index_file::decode_entry(segment, self.index_slot(segment, slot)?))
             }
+            Place::Lost => Err(Stall::Damaged { offset, position: None }),
         }
     }
 
-    /// A record's bytes. Those that come from the disk are checked first.
+    /// A record's bytes, or `None` if it is damaged. Those that come from the disk are checked.
     #[inline]
-    pub fn record(&mut self, offset: u64, extent: Extent) -> Result<Slice<'_>, Stall> {
-        let damaged = Stall::Damaged { offset, position: Some(extent.position) };
-        if extent.len == 0 {
-            return Err(damaged);
-        }
-        if self.tail.start().is_some_and(|start| start <= extent.position) {
-            let (buffer, at) = self.tail.find(extent.position).expect("the tail reaches to the log's end");
-            return Ok(Slice::Within { buffer, at });
-        }
-        let segment = *self.segment_holding(extent.position).ok_or(damaged)?;
-        let slice = self.cold(segment, extent.position - segment.base, extent.len.into())?;
-        let bytes = match &slice {
-            Slice::Within { buffer, at } => &buffer[*at..][..extent.len as usize],
-            Slice::Joined(bytes) => bytes,
-        };
-        if crc32fast::hash(bytes) == extent.crc { Ok(slice) } else { Err(damaged) }
+    pub fn record(&mut self, extent: Extent, grain: Grain) -> Result<Option<Slice<'_>>, Miss> {
+        let is_trusted = self.is_in_tail(extent.position);
+        let slice = self.unchecked(extent.position, extent.len.into(), grain)?;
+        Ok(slice.filter(|slice| is_trusted || crc32fast::hash(slice) == extent.crc))
     }
 
-    fn cold(&mut self, segment: Summary, at: u64, len: u64) -> Result<Slice<'_>, Stall> {
+    #[inline]
+    fn is_in_tail(&self, position: LogPosition) -> bool {
+        self.tail.start().is_some_and(|start| start <= position)
+    }
+
+    /// `None` if no record can lie there.
+    #[inline]
+    pub fn unchecked(
+        &mut self,
+        position: LogPosition,
+        len: u64,
+        grain: Grain,
+    ) -> Result<Option<Slice<'_>>, Miss> {
+        if len == 0 {
+            return Ok(None);
+        }
+        if self.is_in_tail(position) {
+            let found = self.tail.find(position).filter(|(buffer, at)| at + len as usize <= buffer.len());
+            return Ok(found.map(|(buffer, at)| Slice::Within { buffer, at, len: len as usize }));
+        }
+        let segment =
+            self.segment_holding(position).copied().filter(|segment| position + len <= segment.tip.end);
+        let grain = if len > Grain::Coarse as u64 / 2 { Grain::Coarse } else { grain };
+        segment.map(|segment| self.cold(segment, position - segment.base, len, grain)).transpose()
+    }
+
+    fn cold(&mut self, segment: Summary, at: u64, len: u64, grain: Grain) -> Result<Slice<'_>, Miss> {
         let file = FileKey::Log(segment.base);
         let ahead_limit =
             self.tail.start().map_or(segment.tip.end, |start| start.min(segment.tip.end)) - segment.base;
-        let first = BlockKey::containing(file, at);
+        let first = BlockKey::containing(file, grain, at);
         let range_in = |key: BlockKey| {
-            at.saturating_sub(key.start()) as usize..BLOCK_BYTES.min(at + len - key.start()) as usize
+            at.saturating_sub(key.start()) as usize..(key.end().min(at + len) - key.start()) as usize
         };
-        if at + len <= first.start() + BLOCK_BYTES {
-            let buffer =
-                self.blocks.get(first, range_in(first).end, ahead_limit).ok_or(Stall::Miss(first))?;
-            return Ok(Slice::Within { buffer, at: range_in(first).start });
+        if at + len <= first.end() {
+            let buffer = self.blocks.get(first, range_in(first).end, ahead_limit).ok_or(Miss(first))?;
+            return Ok(Slice::Within { buffer, at: range_in(first).start, len: len as usize });
         }
         let keys =
-            (first.start()..at + len).step_by(BLOCK_BYTES as usize).map(|at| BlockKey::containing(file, at));
+            (first.start()..at + len).step_by(grain as usize).map(|at| BlockKey::containing(file, grain, at));
         // Asking for every block before giving up has the missing ones load together.
-        if let Some(last_missing) =
-            keys.clone().filter(|&key| self.blocks.get(key, range_in(key).end, ahead_limit).is_none()).last()
-        {
-            return Err(Stall::Miss(last_missing));
+        let missing =
+            keys.clone().filter(|&key| self.blocks.get(key, range_in(key).end, ahead_limit).is_none());
+        if let Some(last_missing) = missing.last() {
+            return Err(Miss(last_missing));
         }
         let mut joined = BytesMut::with_capacity(len as usize);
         for key in keys {

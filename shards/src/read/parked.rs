@@ -27,7 +27,7 @@ pub struct ParkedPulls {
 impl ParkedPulls {
     pub fn park(&mut self, ticket: Ticket, pull: PullState) {
         self.sweep_by(pull.deadline);
-        self.by_queue.entry(pull.queue).or_default().push((ticket, pull));
+        self.by_queue.entry(pull.key.queue).or_default().push((ticket, pull));
     }
 
     #[inline]

@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use hypergol_remoting::reader::Reader;
+use hypergol_remoting::record::Record;
+
+use super::blocks::Grain;
 use super::{Caches, Slice, Stall};
 use crate::filter::Filter;
-use crate::ids::QueueKey;
-use crate::index::Queue;
+use crate::ids::GroupQueue;
+use crate::index::{Entry, Queue};
 use crate::request::{Pull, PullStatus, Pulled};
 
 const MAX_MESSAGES: u32 = 1024;
@@ -16,19 +20,22 @@ const MAX_MESSAGES: u32 = 1024;
 const MAX_REPLY_BYTES: usize = 1 << 20;
 /// Bounds the time that one pull spends on messages that its filter turns down.
 const MAX_EXAMINED: u64 = 8192;
+/// The same for a selector, which must read each message.
+const MAX_EXAMINED_BYTES: usize = 1 << 20;
 /// Stock clients give up after 30 s.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 /// It keeps what it has found across cache misses, so it always gets on, however small the cache.
 #[derive(Debug)]
 pub struct PullState {
-    pub queue: QueueKey,
+    pub key: GroupQueue,
     /// Until when it may wait for a message.
     pub deadline: Duration,
     filter: Filter,
-    asked: i64,
+    pub asked: i64,
     next: u64,
     scan_limit: u64,
+    rejected_bytes: usize,
     messages_left: u32,
     reply: Reply,
 }
@@ -43,15 +50,16 @@ struct Reply {
 
 impl Reply {
     #[inline]
-    fn push(&mut self, slice: Slice<'_>, len: usize) {
+    fn push(&mut self, slice: Slice<'_>) {
+        let len = slice.len();
         self.bytes += len;
         match (slice, &mut self.open) {
-            (Slice::Within { buffer, at }, Some((open, range)))
+            (Slice::Within { buffer, at, .. }, Some((open, range)))
                 if open.as_ptr() == buffer.as_ptr() && range.end == at =>
             {
                 range.end += len;
             }
-            (Slice::Within { buffer, at }, _) => self.start(Some((buffer.clone(), at..at + len))),
+            (Slice::Within { buffer, at, .. }, _) => self.start(Some((buffer.clone(), at..at + len))),
             (Slice::Joined(bytes), _) => self.start(Some((bytes, 0..len))),
         }
     }
@@ -69,12 +77,13 @@ impl PullState {
     pub fn new(pull: Pull, now: Duration) -> Self {
         let next = pull.offset.max(0) as u64;
         Self {
-            queue: pull.queue,
+            key: pull.key,
             deadline: now + pull.wait.min(MAX_WAIT),
             filter: pull.filter,
             asked: pull.offset,
             next,
             scan_limit: next + MAX_EXAMINED,
+            rejected_bytes: 0,
             messages_left: pull.max_messages.clamp(1, MAX_MESSAGES),
             reply: Reply::default(),
         }
@@ -100,32 +109,50 @@ impl PullState {
             }
             let status = match self.reply.bytes {
                 1.. => PullStatus::Found,
-                0 if self.next == max_offset && now < self.deadline => return Ok(None),
+                0 if self.next == max_offset && now < self.deadline => {
+                    (self.scan_limit, self.rejected_bytes) = (self.next + MAX_EXAMINED, 0);
+                    return Ok(None);
+                }
                 0 if self.next == self.asked as u64 => PullStatus::NothingNew,
                 0 => PullStatus::NoMatch,
             };
             (status, self.next)
         };
+        Ok(Some(self.answer(queue, status, next_offset)))
+    }
+
+    pub fn answer(&mut self, queue: &Queue, status: PullStatus, next_offset: u64) -> Pulled {
         self.reply.start(None);
-        Ok(Some(Pulled {
+        let records =
+            if status == PullStatus::Found { std::mem::take(&mut self.reply.done) } else { Vec::new() };
+        Pulled {
             status,
             next_offset,
-            min_offset,
-            max_offset,
-            records: std::mem::take(&mut self.reply.done),
-        }))
+            min_offset: queue.min_offset(),
+            max_offset: queue.max_offset(),
+            records,
+        }
     }
 
     fn gather(&mut self, queue: &Queue, caches: &mut Caches) -> Result<(), Stall> {
-        while self.messages_left > 0 && self.next < queue.max_offset().min(self.scan_limit) {
-            let entry = caches.entry(queue, self.next)?;
-            if entry.tag.is_none_or(|tag| self.filter.admits(tag)) {
-                let len = entry.extent.len as usize;
-                if self.reply.bytes > 0 && self.reply.bytes + len > MAX_REPLY_BYTES {
+        let end = queue.max_offset().min(self.scan_limit);
+        while self.messages_left > 0 && self.next < end && self.rejected_bytes < MAX_EXAMINED_BYTES {
+            let Entry { extent, tag, .. } = caches.entry(queue, self.next)?;
+            if tag.is_none_or(|tag| self.filter.admits(tag)) {
+                if self.reply.bytes > 0 && self.reply.bytes + extent.len as usize > MAX_REPLY_BYTES {
                     break;
                 }
-                self.reply.push(caches.record(self.next, entry.extent)?, len);
-                self.messages_left -= 1;
+                let damaged = Stall::Damaged { offset: self.next, position: Some(extent.position) };
+                let record = caches.record(extent, Grain::Coarse)?.ok_or(damaged)?;
+                if let Filter::Sql(selector) = &self.filter
+                    && !selector
+                        .matches(Record::decode(&mut Reader::new(&record)).or(Err(damaged))?.properties)
+                {
+                    self.rejected_bytes += record.len();
+                } else {
+                    self.reply.push(record);
+                    self.messages_left -= 1;
+                }
             }
             self.next += 1;
         }

@@ -1,26 +1,26 @@
-//! Checkpoints restate every queue end and consumer offset, so that recovery need not replay older log.
+//! Checkpoints restate all of a shard's state, so that recovery need not replay older log.
 //!
-//! One is written a slice per batch, among the ordinary traffic. Each row holds the value at the time of
-//! its own batch, so replaying in log order from the first slice ends in the right state. The header of the
-//! batch with the last slice, and of each one after it, names the batch with the first.
+//! One is written a slice per batch, among the ordinary traffic. Each row holds the value of its own
+//! moment, so replaying in log order from the first slice ends in the right state. The header of the batch
+//! with the last slice, and of each one after it, names the batch with the first.
 
-use bytes::BufMut;
-use hypergol_remoting::reader::{Reader, Truncated};
+use std::time::Duration;
 
-use super::commit::{MAX_ROWS, Rows};
-use crate::catalog::Catalog;
-use crate::ids::{LogPosition, QueueKey};
-use crate::index::Queues;
-use crate::offsets::{OffsetKey, Offsets};
+use super::state::State;
+use crate::ids::{GroupQueue, LogPosition, QueueKey};
+use crate::journal::{Page, Row};
 
 /// Checkpoints take at most this fraction of the log.
 const LOG_BYTES_PER_CHECKPOINT_BYTE: u64 = 16;
 
+/// What is still to be restated.
 #[derive(Debug)]
-struct Underway {
-    start: Option<LogPosition>,
+struct Remaining {
     queues: Vec<QueueKey>,
-    offsets: Vec<OffsetKey>,
+    offsets: Vec<GroupQueue>,
+    locks: Vec<GroupQueue>,
+    /// Ids. Later ones have their own records after the checkpoint's start.
+    held: std::ops::Range<LogPosition>,
 }
 
 #[derive(Debug)]
@@ -29,68 +29,96 @@ pub struct Checkpoints {
     pub latest: LogPosition,
     latest_bytes: u64,
     least_spacing_bytes: u64,
-    underway: Option<Underway>,
+    remaining: Option<Remaining>,
+    is_underway: bool,
+    /// Where the one under way starts.
+    start: LogPosition,
 }
 
 impl Checkpoints {
     pub fn new(segment_bytes: u64) -> Self {
+        let zero = LogPosition::default();
         Self {
-            latest: LogPosition::default(),
+            latest: zero,
             latest_bytes: 0,
             least_spacing_bytes: segment_bytes / 4,
-            underway: None,
+            remaining: None,
+            is_underway: false,
+            start: zero,
         }
     }
 
     pub fn is_underway(&self) -> bool {
-        self.underway.is_some()
+        self.is_underway
     }
 
     pub fn is_due(&self, log_end: LogPosition) -> bool {
         let spacing = self.least_spacing_bytes.max(self.latest_bytes * LOG_BYTES_PER_CHECKPOINT_BYTE);
-        !self.is_underway() && log_end - self.latest > spacing
+        log_end - self.latest > spacing
     }
 
-    pub fn begin(&mut self, queues: &Queues, offsets: &Offsets) {
-        self.underway = Some(Underway {
-            start: None,
-            queues: queues.keys().collect(),
-            offsets: offsets.keys().collect(),
-        });
-        self.latest_bytes = 0;
-    }
-
-    pub fn stage_slice(&mut self, queues: &Queues, offsets: &Offsets, rows: &mut Rows) {
-        let Some(underway) = &mut self.underway else { return };
-        for key in underway.queues.drain(underway.queues.len().saturating_sub(MAX_ROWS)..) {
-            key.encode(&mut rows.queue_ends);
-            rows.queue_ends.put_u64(queues.get(key).next_offset());
+    /// Notes that `page` goes into the batch at `position`.
+    pub fn on_page(&mut self, page: &Page, position: LogPosition) {
+        if page.begins_checkpoint {
+            (self.start, self.latest_bytes) = (position, 0);
         }
-        for key in underway.offsets.drain(underway.offsets.len().saturating_sub(MAX_ROWS)..) {
-            offsets.put_row(key, &mut rows.offsets);
+        if self.is_underway {
+            self.latest_bytes += page.rows.len() as u64;
         }
-        self.latest_bytes += (rows.queue_ends.len() + rows.offsets.len()) as u64;
-    }
-
-    /// Notes that the staged slice goes into the batch at `position`, and returns what its header says.
-    pub fn on_batch(&mut self, position: LogPosition) -> LogPosition {
-        if let Some(underway) = &mut self.underway {
-            let start = *underway.start.get_or_insert(position);
-            if underway.queues.is_empty() && underway.offsets.is_empty() {
-                (self.latest, self.underway) = (start, None);
-            }
+        if page.ends_checkpoint {
+            (self.latest, self.is_underway) = (self.start, false);
         }
-        self.latest
     }
 }
 
-pub fn replay_queue_ends(rows: &[u8], queues: &mut Queues, catalog: &Catalog) -> Result<(), Truncated> {
-    let mut reader = Reader::new(rows);
-    while !reader.is_empty() {
-        let (key, end) = (QueueKey::decode(&mut reader)?, reader.u64()?);
-        if let Some(queue) = queues.get_or_create(key, catalog) {
-            queue.skip_to(end);
+impl State {
+    /// Call it between batches. It does nothing while a checkpoint is under way, or the journal is behind.
+    pub fn begin_checkpoint(&mut self, now: Duration) {
+        if self.checkpoints.is_underway || self.journal.pages.len() > 1 {
+            return;
+        }
+        self.locks.retain(now, |_| true);
+        self.checkpoints.is_underway = true;
+        self.checkpoints.remaining = Some(Remaining {
+            queues: self.queues.keys().collect(),
+            offsets: self.offsets.keys().collect(),
+            locks: self.locks.keys().collect(),
+            held: LogPosition::default()..self.last_segment().tip.end,
+        });
+        self.journal.last_page().begins_checkpoint = true;
+    }
+
+    /// Fills the next batch's page with waiting offset commits, and then with a slice of the checkpoint.
+    pub fn fill_journal(&mut self) {
+        while self.journal.next_batch_has_room()
+            && let Some(key) = self.offsets.take_unwritten()
+        {
+            self.offsets.row(key).into_iter().for_each(|row| self.journal.push(row));
+        }
+        while self.journal.next_batch_has_room()
+            && let Some(remaining) = &mut self.checkpoints.remaining
+        {
+            let row = if let Some(queue) = remaining.queues.pop() {
+                Some(Row::QueueEnd { queue, end: self.queues.get(queue).next_offset() })
+            } else if let Some(key) = remaining.offsets.pop() {
+                self.offsets.row(key)
+            } else if let Some(key) = remaining.locks.pop() {
+                Some(self.locks.row(key))
+            } else if let Some(held) = { self.held.from(remaining.held.start).next().copied() }
+                .filter(|held| remaining.held.contains(&held.id))
+            {
+                remaining.held.start = held.id + 1;
+                let is_live = self.queues.get_or_create(held.queue(), &self.catalog).is_some();
+                if !is_live {
+                    self.held.remove(held.id);
+                }
+                is_live.then_some(Row::Held(held))
+            } else {
+                self.checkpoints.remaining = None;
+                self.journal.last_page().ends_checkpoint = true;
+                None
+            };
+            row.into_iter().for_each(|row| self.journal.push(row));
         }
     }
-    Ok(())
 }

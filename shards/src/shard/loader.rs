@@ -13,7 +13,7 @@ use super::{Phase, Shard};
 use crate::host::{Access, Clock, Disk, File, PAGE_BYTES};
 use crate::index::file as index_file;
 use crate::log::segment;
-use crate::read::blocks::{BLOCK_BYTES, BlockKey, FileKey};
+use crate::read::blocks::{BlockKey, FileKey};
 
 /// Few, so that a backlog being drained leaves the device's queue short for the log's writes.
 const CONCURRENT_LOADS: usize = 4;
@@ -46,7 +46,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             }
             let mut state = self.state();
             state.block_loaded(key, bytes.ok(), self.clock.now().steady);
-            self.wake_loader_and_timer(&state);
+            self.wake_loops(&state);
         };
         wanted.for_each_concurrent(CONCURRENT_LOADS, load).await;
     }
@@ -59,9 +59,9 @@ impl<D: Disk, C: Clock> Shard<D, C> {
         // What is committed now will not change while we read. What lies beyond may.
         let file_len = match key.file {
             FileKey::Log(_) => segment.tip.end - base,
-            FileKey::Index(_) => segment.index_bytes.expect("spans point into sealed segments"),
+            FileKey::Index(_) => segment.sealed.expect("only a sealed segment has an index").file_len(),
         };
-        let len = BLOCK_BYTES.min(file_len - key.start());
+        let len = key.end().min(file_len).checked_sub(key.start()).ok_or(io::ErrorKind::InvalidData)?;
 
         let cached = files.borrow_mut().get(&key.file).cloned();
         let file = match cached {

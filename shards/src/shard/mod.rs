@@ -3,7 +3,9 @@
 mod checkpoint;
 mod commit;
 mod loader;
+mod reads;
 mod recovery;
+mod release;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -13,6 +15,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{self, FutureExt};
@@ -42,6 +45,8 @@ pub struct Config {
     pub block_cache_bytes: usize,
     /// For index entries that are not in a file yet. A segment is sealed early to stay within it.
     pub index_bytes: usize,
+    pub transaction_check_interval: Duration,
+    pub transaction_check_limit: u8,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,8 +95,8 @@ impl<D: Disk, C: Clock> Shard<D, C> {
         catalog: SharedCatalog,
         outbox: Rc<Outbox>,
     ) -> Result<Self, StoreError> {
-        let mut state = State::new(&config, catalog.load_full(), Rc::clone(&outbox));
-        recovery::recover(&disk, &mut state, clock.now()).await?;
+        let mut state = State::new(config, catalog.load_full(), Rc::clone(&outbox));
+        recovery::recover(&disk, &mut state, &clock).await?;
         Ok(Self {
             config,
             disk: Rc::new(disk),
@@ -116,8 +121,8 @@ impl<D: Disk, C: Clock> Shard<D, C> {
         let (mut state, now) = (self.state(), self.clock.now());
         // Whoever made these requests saw a catalog no newer than this.
         let catalog = self.catalog.load();
-        if !std::sync::Arc::ptr_eq(&catalog, &state.catalog) {
-            state.catalog = std::sync::Arc::clone(&catalog);
+        if !Arc::ptr_eq(&catalog, &state.catalog) {
+            state.adopt(Arc::clone(&catalog), now.steady);
         }
         for (ticket, request) in requests {
             state.submit(ticket, request, now);
@@ -141,7 +146,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
     pub async fn run(&self) -> Result<(), StoreError> {
         loop {
             let outcome = self.serve().await;
-            let fresh = || State::new(&self.config, self.catalog.load_full(), Rc::clone(&self.outbox));
+            let fresh = || State::new(self.config, self.catalog.load_full(), Rc::clone(&self.outbox));
             self.state.replace(fresh()).abandon();
             if self.phase.get() == Phase::Stopping {
                 return Ok(outcome?);
@@ -152,7 +157,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
                 self.sleep(RETRY_PAUSE / 10).await;
             }
             let mut state = fresh();
-            recovery::recover(&*self.disk, &mut state, self.clock.now()).await?;
+            recovery::recover(&*self.disk, &mut state, &self.clock).await?;
             self.state.replace(state);
             if self.phase.get() == Phase::Reopening {
                 self.phase.set(Phase::Serving);
@@ -198,7 +203,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             let is_last_round = self.writer_done.get();
             let oldest = {
                 let segments = &self.state().caches.segments;
-                segments.get(segments.partition_point(|segment| segment.index_bytes.is_some())).copied()
+                segments.get(segments.partition_point(|segment| segment.sealed.is_some())).copied()
             };
             let Some(summary) = oldest.filter(|segment| Some(segment.base) != self.open_segment.get()) else {
                 if is_last_round {
@@ -222,7 +227,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
                 continue;
             }
             let state = &mut *self.state();
-            state.queues.add_spans(&table.spans, &state.catalog);
+            state.queues.add_sealed(&table, &state.catalog);
             let number = state.caches.segments.partition_point(|segment| segment.base < summary.base);
             state.caches.segments[number] = table.summary;
         }
@@ -238,7 +243,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             }
             {
                 let mut state = self.state();
-                state.on_time(now);
+                state.expire_pulls(now);
                 self.alarm_at.set(self.next_deadline(&state));
                 self.wake_loops(&state);
             }
@@ -252,12 +257,15 @@ impl<D: Disk, C: Clock> Shard<D, C> {
     }
 
     fn next_deadline(&self, state: &State) -> Option<Duration> {
-        [state.parked.next_deadline(), self.wake_writer_at.get()].into_iter().flatten().min()
+        earliest([state.reads.parked.next_deadline(), self.wake_writer_at.get()])
     }
 
     /// Wakes the loops that a change of state has made work for.
     fn wake_loops(&self, state: &State) {
-        if state.commit.has_waiters() || is_sooner(state.offsets.write_by(), self.wake_writer_at.get()) {
+        if state.has_writes()
+            || state.releases.can_go_on()
+            || is_sooner(state.offsets.write_by(), self.wake_writer_at.get())
+        {
             self.signals.write.raise();
         }
         self.wake_loader_and_timer(state);
@@ -290,4 +298,8 @@ impl<D: Disk, C: Clock> Shard<D, C> {
 /// Compares deadlines, where `None` is never.
 fn is_sooner(this: Option<Duration>, that: Option<Duration>) -> bool {
     this.is_some_and(|this| that.is_none_or(|that| this < that))
+}
+
+fn earliest<const N: usize>(deadlines: [Option<Duration>; N]) -> Option<Duration> {
+    deadlines.into_iter().flatten().min()
 }

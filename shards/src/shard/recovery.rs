@@ -8,19 +8,20 @@ use std::collections::HashSet;
 use hypergol_remoting::reader::Reader;
 use hypergol_remoting::record::Record;
 
-use super::checkpoint::replay_queue_ends;
 use super::state::State;
 use crate::error::StoreError;
-use crate::filter::TagHash;
-use crate::host::{Disk, Now};
-use crate::ids::LogPosition;
+use crate::held::{Held, Sort};
+use crate::host::{Clock, Disk, Now};
+use crate::ids::{Handle, LogPosition};
 use crate::index::Entry;
 use crate::index::file::{self as index_file, Summary, Table};
-use crate::log::batch::{Batch, Kind};
+use crate::index::keys::Marks;
+use crate::journal::{self, Row};
+use crate::log::batch::{Batch, Kind, StoredRecord};
 use crate::log::scan::{Found, Scanner};
 use crate::log::segment;
 
-pub async fn recover<D: Disk>(disk: &D, state: &mut State, now: Now) -> Result<(), StoreError> {
+pub async fn recover<D: Disk>(disk: &D, state: &mut State, clock: &impl Clock) -> Result<(), StoreError> {
     // A name that the last run made, but did not sync, must not vanish once we build on it.
     disk.sync().await?;
     let names = disk.list().await?;
@@ -45,7 +46,7 @@ pub async fn recover<D: Disk>(disk: &D, state: &mut State, now: Now) -> Result<(
                 table
             }
         };
-        state.queues.add_spans(&table.spans, &state.catalog);
+        state.queues.add_sealed(&table, &state.catalog);
         state.caches.segments.push_back(table.summary);
     }
 
@@ -56,7 +57,10 @@ pub async fn recover<D: Disk>(disk: &D, state: &mut State, now: Now) -> Result<(
     }
     replay(disk, state, last.stamp.checkpoint).await?;
     state.queues.commit_all();
-    settle_offsets(state, now);
+    let now = clock.now();
+    state.locks.renew_all(now.steady);
+    state.prune(now.steady);
+    clamp_offsets(state, now);
     Ok(())
 }
 
@@ -72,7 +76,7 @@ async fn index_segment<D: Disk>(
         match found {
             Found::Batch(batch) => {
                 stamp = batch.header.stamp;
-                index_batch(&batch, state, || scanner.path());
+                index_batch(&batch, bases[number], state, || scanner.path());
             }
             Found::Damage(range) => {
                 tracing::error!("{}: positions {} to {} are damaged", scanner.path(), range.start, range.end);
@@ -80,14 +84,14 @@ async fn index_segment<D: Disk>(
         }
     }
     let tip = if number + 1 == bases.len() { scanner.close_tail().await? } else { scanner.tip() };
-    Ok(Summary { base: bases[number], tip, stamp, index_bytes: None })
+    Ok(Summary { base: bases[number], tip, stamp, sealed: None })
 }
 
-fn index_batch(batch: &Batch, state: &mut State, path: impl Fn() -> String) {
-    for stored in batch.records().filter(|stored| stored.label.kind == Kind::MESSAGE) {
+fn index_batch(batch: &Batch, base: LogPosition, state: &mut State, path: impl Fn() -> String) {
+    for stored in batch.records().filter(|stored| stored.label.kind.is_in_queue()) {
         let Some(queue) = state.queues.get_or_create(stored.label.queue, &state.catalog) else { continue };
         let record = stored.intact().and_then(|bytes| Record::decode(&mut Reader::new(bytes)).ok());
-        let offset = stored.label.queue_offset;
+        let offset = stored.label.number;
         if record.is_none() {
             tracing::error!(
                 "{}: offset {offset} of {} queue {} is damaged",
@@ -98,8 +102,14 @@ fn index_batch(batch: &Batch, state: &mut State, path: impl Fn() -> String) {
         }
         queue.skip_to(offset);
         assert_eq!(queue.next_offset(), offset, "an offset is never given out twice");
-        let tag = record.map(|record| TagHash::in_properties(record.properties));
-        queue.push(Entry { extent: stored.extent, store_ms: batch.header.stamp.time_ms, tag });
+        let marks = record.map(|record| Marks::of(record.properties));
+        queue.push(Entry {
+            extent: stored.extent,
+            store_ms: batch.header.stamp.time_ms,
+            tag: marks.as_ref().map(|marks| marks.tag),
+        });
+        let (_, keys) = state.queues.for_appending(base);
+        keys.add(stored.label.queue.topic, &marks.unwrap_or_default(), stored.extent.position - base);
     }
 }
 
@@ -117,7 +127,7 @@ async fn replay<D: Disk>(disk: &D, state: &mut State, checkpoint: LogPosition) -
             };
             if let Some(position) = damaged_at {
                 tracing::error!(
-                    "{}: damage at position {position} may set consumer offsets back",
+                    "{}: damage at position {position} may have cost consumer offsets, locks or held messages",
                     scanner.path()
                 );
             }
@@ -129,28 +139,52 @@ async fn replay<D: Disk>(disk: &D, state: &mut State, checkpoint: LogPosition) -
 /// Applies the intact state records. The error is the position of one that is not.
 fn replay_batch(batch: &Batch, state: &mut State) -> Result<(), LogPosition> {
     let mut outcome = Ok(());
-    for stored in batch.records().filter(|stored| stored.label.kind != Kind::MESSAGE) {
-        let applied = stored.intact().and_then(|rows| match stored.label.kind {
-            Kind::CONSUMER_OFFSETS => state.offsets.replay(rows).ok(),
-            Kind::QUEUE_ENDS => replay_queue_ends(rows, &mut state.queues, &state.catalog).ok(),
-            _ => None,
-        });
-        outcome = outcome.and(applied.ok_or(stored.extent.position));
+    for stored in batch.records() {
+        outcome = outcome.and(replay_record(&stored, state).ok_or(stored.extent.position));
     }
     outcome
 }
 
-/// Drops the offsets of dead ids. An offset past its queue's end, which a power cut in `async` mode can
-/// leave, moves back to it: otherwise its group would skip the messages that get those offsets next.
-fn settle_offsets(state: &mut State, now: Now) {
-    let catalog = &state.catalog;
-    state.offsets.retain(|key| {
-        catalog.group_by_id(key.group).is_some() && catalog.topic_by_id(key.queue.topic).is_some()
-    });
+fn replay_record(stored: &StoredRecord<'_>, state: &mut State) -> Option<()> {
+    let mut hold =
+        |sort| state.held.put(Held::new(sort, stored.label.queue, stored.label.number as i64, stored.extent));
+    match stored.label.kind {
+        Kind::TIMER => hold(Sort::Timer),
+        Kind::HALF => hold(Sort::Half),
+        // If this is damaged the message stays held, and is delivered whole in its place.
+        Kind::RELEASED => {
+            let record = Record::decode(&mut Reader::new(stored.intact()?)).ok()?;
+            state.held.remove(Handle(record.origin.prepared_offset).position());
+        }
+        Kind::STATE => {
+            for row in journal::rows(stored.intact()?) {
+                match row.ok()? {
+                    Row::QueueEnd { queue, end } => {
+                        state
+                            .queues
+                            .get_or_create(queue, &state.catalog)
+                            .into_iter()
+                            .for_each(|queue| queue.skip_to(end));
+                    }
+                    Row::Offset { key, offset, is_reset } => state.offsets.replay(key, offset, is_reset),
+                    Row::Lock { key, owner } => state.locks.replay(key, owner),
+                    Row::Held(held) => state.held.put(held),
+                    Row::Dropped(id) => state.held.remove(id),
+                }
+            }
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+/// An offset past its queue's end, which damage can leave, moves back to it. Otherwise its group would
+/// skip the messages that get those offsets next.
+fn clamp_offsets(state: &mut State, now: Now) {
     for key in state.offsets.keys().collect::<Vec<_>>() {
         let end = state.queues.get(key.queue).max_offset();
         if state.offsets.get(key) > Some(end) {
-            state.offsets.commit(key, end, now.steady);
+            state.offsets.set(key, end, now.steady);
         }
     }
 }

@@ -3,17 +3,17 @@
 use std::io;
 use std::time::Duration;
 
-use super::{Phase, RETRY_PAUSE, Shard};
+use super::{Phase, RETRY_PAUSE, Shard, earliest};
 use crate::host::{Clock, Disk};
-use crate::index::Entry;
 use crate::index::file::Summary;
 use crate::log::Log;
+use crate::log::batch::Kind;
 use crate::request::Refusal;
 
 /// How long the log is idle before an empty batch vouches for the last one.
 const VOUCH_AFTER: Duration = Duration::from_millis(100);
-/// An entry's share of memory: it may sit in a half-empty vector, beside those of a segment being sealed.
-const ENTRY_FOOTPRINT_BYTES: usize = 3 * size_of::<Entry>();
+/// An index entry may sit in a half-empty vector, beside those of a segment that is being sealed.
+const INDEX_OVERHEAD_FACTOR: usize = 3;
 
 pub struct Writer<'a, D: Disk, C> {
     shard: &'a Shard<D, C>,
@@ -31,24 +31,30 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
     pub async fn run(mut self) -> io::Result<()> {
         let shard = self.shard;
         while shard.phase.get() == Phase::Serving {
+            // While the disk is full this tries again now and then, since timers wait for it.
+            let has_space = self.retry_allocation_at.is_none() || self.has_spare().await?;
+            let now = shard.clock.now();
+            shard.state().release(now, has_space);
             let vouch_at = self.log.wants_vouching().then_some(self.last_write + VOUCH_AFTER);
-            let write_at = [vouch_at, shard.state().offsets.write_by()].into_iter().flatten().min();
-            if self.has_work() || write_at.is_some_and(|at| at <= shard.clock.now().steady) {
+            let write_at = earliest([vouch_at, shard.state().offsets.write_by()]);
+            if self.has_work() || write_at.is_some_and(|at| at <= now.steady) {
                 if !self.write_batch().await? {
                     self.idle_until(self.retry_allocation_at).await;
                 }
             } else if self.log.wants_zeroing() {
                 self.log.zero_ahead().await?;
             } else {
-                self.idle_until(write_at).await;
+                let release_at = shard.state().next_release(now, has_space);
+                // Never at once, so that releases which write nothing still let the core do other work.
+                let release_at = release_at.map(|at| at.max(now.steady + Duration::from_micros(100)));
+                self.idle_until(earliest([write_at, release_at, self.retry_allocation_at])).await;
             }
         }
         self.finish().await
     }
 
     fn has_work(&self) -> bool {
-        let state = self.shard.state();
-        state.commit.has_waiters() || state.commit.has_staged_rows() || state.checkpoints.is_underway()
+        self.shard.state().has_writes()
     }
 
     async fn idle_until(&self, deadline: Option<Duration>) {
@@ -60,12 +66,12 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
     /// False means that the disk has no room even for state records.
     async fn write_batch(&mut self) -> io::Result<bool> {
         let shard = self.shard;
-        shard.state().stage_rows();
+        shard.state().fill_journal();
         if !self.make_room().await? {
             return Ok(false);
         }
         let now = shard.clock.now();
-        let mut writer = self.log.batch(shard.state().commit.plan(self.log.room()));
+        let mut writer = self.log.batch(shard.state().plan_batch(self.log.room()));
         let stamp = shard.state().encode(&mut writer, now);
         let batch = self.log.write(writer, stamp).await?;
 
@@ -73,7 +79,7 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
         let state = &mut *shard.state();
         state.publish(batch, self.last_write);
         if state.checkpoints.is_due(self.log.tip().end) {
-            state.checkpoints.begin(&state.queues, &state.offsets);
+            state.begin_checkpoint(self.last_write);
         }
         if self.log.durability().is_behind() {
             shard.signals.sync.raise();
@@ -83,18 +89,23 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
     }
 
     /// Sends are taken only while there is a spare segment. Without one, what is left of the open
-    /// segment is kept for state records, so that consumers can go on.
+    /// segment is kept for state records, and half of it for commits, so that consumers can go on.
     async fn make_room(&mut self) -> io::Result<bool> {
         let shard = self.shard;
         loop {
             if !self.has_spare().await? {
-                shard.state().refuse_appends(&Refusal::DiskFull);
-                return Ok(self.log.room() >= shard.state().commit.least_len());
+                let (mut state, room) = (shard.state(), self.log.room());
+                let takes_releases =
+                    room as u64 > shard.config.segment_bytes / 2 + state.least_batch_len() as u64;
+                state.refuse_appends(&Refusal::DiskFull, |_, kind| {
+                    !(takes_releases && kind == Kind::RELEASED)
+                });
+                return Ok(room >= state.least_batch_len());
             }
             let fits = {
-                let commit = &shard.state().commit;
-                self.log.room() >= commit.least_len()
-                    && commit.open_entries * ENTRY_FOOTPRINT_BYTES <= shard.config.index_bytes
+                let state = shard.state();
+                self.log.room() >= state.least_batch_len()
+                    && state.commit.open_index_bytes * INDEX_OVERHEAD_FACTOR <= shard.config.index_bytes
             };
             if fits {
                 return Ok(true);
@@ -102,10 +113,10 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
             let base = self.log.roll().await?;
             let mut state = shard.state();
             let summary =
-                Summary { base, tip: self.log.tip(), stamp: state.last_segment().stamp, index_bytes: None };
+                Summary { base, tip: self.log.tip(), stamp: state.last_segment().stamp, sealed: None };
             state.caches.segments.push_back(summary);
-            state.commit.open_entries = 0;
-            assert!(self.log.room() >= state.commit.least_len(), "a segment has room for the largest append");
+            state.commit.open_index_bytes = 0;
+            assert!(self.log.room() >= state.least_batch_len(), "a segment has room for the largest append");
             shard.open_segment.set(Some(base));
             shard.signals.seal.raise();
         }
@@ -132,12 +143,10 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
     /// Writes what waits, then a checkpoint, so that the next start has next to nothing to replay.
     async fn finish(mut self) -> io::Result<()> {
         let shard = self.shard;
-        while (self.has_work() || shard.state().offsets.unwritten_count() > 0) && self.write_batch().await? {}
+        shard.state().release(shard.clock.now(), false);
+        while (self.has_work() || shard.state().offsets.write_by().is_some()) && self.write_batch().await? {}
         if shard.open_segment.get().is_some() && !self.has_work() {
-            {
-                let state = &mut *shard.state();
-                state.checkpoints.begin(&state.queues, &state.offsets);
-            }
+            shard.state().begin_checkpoint(self.last_write);
             while self.has_work() && self.write_batch().await? {}
             self.log.durability().sync().await?;
             if self.log.wants_vouching() {

@@ -19,7 +19,6 @@ use hypergol_remoting::record::{Origin, records};
 pub use self::clock::SimClock;
 pub use self::disk::SimDisk;
 use crate::catalog::{CatalogStore, Draft, SharedCatalog, TopicSettings};
-use crate::filter::TagHash;
 use crate::host::Clock;
 use crate::*;
 
@@ -40,6 +39,7 @@ pub struct Rig {
     pub catalog: SharedCatalog,
     /// By request number, with the time of each.
     pub answers: Rc<RefCell<BTreeMap<u32, (Duration, Outcome)>>>,
+    pub checks: Rc<RefCell<Vec<CheckBack>>>,
     requests: u32,
     process: Process,
 }
@@ -59,9 +59,12 @@ impl Rig {
                 tail_cache_bytes: 32 << 10,
                 block_cache_bytes: 0,
                 index_bytes: 1 << 20,
+                transaction_check_interval: Duration::from_secs(30),
+                transaction_check_limit: 3,
             },
             catalog: SharedCatalog::default(),
             answers: Rc::default(),
+            checks: Rc::default(),
             requests: 0,
             process: Process::default(),
         }
@@ -75,6 +78,10 @@ impl Rig {
 
     pub fn now(&self) -> Duration {
         self.clock.now().steady
+    }
+
+    pub fn wall_ms(&self) -> i64 {
+        self.clock.now().wall_ms
     }
 
     pub fn start(&mut self) -> Result<(), StoreError> {
@@ -96,14 +103,22 @@ impl Rig {
         Some(self.finish_within(limit, open)?.map(|(store, shard)| {
             let (answers, clock, spawner) =
                 (Rc::clone(&self.answers), self.clock.clone(), self.process.pool.spawner());
+            let checks = Rc::clone(&self.checks);
             let collect = async move {
                 let mut completions = Vec::new();
                 loop {
                     outbox.take(&mut completions).await;
                     for Completion { ticket, outcome } in completions.drain(..) {
-                        let earlier =
-                            answers.borrow_mut().insert(ticket.request, (clock.now().steady, outcome));
-                        assert_eq!(earlier, None, "a request is answered once");
+                        match outcome {
+                            Outcome::CheckBack(check) => checks.borrow_mut().push(check),
+                            _ if ticket == Ticket::NOBODY => {}
+                            outcome => {
+                                let earlier = answers
+                                    .borrow_mut()
+                                    .insert(ticket.request, (clock.now().steady, outcome));
+                                assert_eq!(earlier, None, "a request is answered once");
+                            }
+                        }
                     }
                 }
             };
@@ -220,7 +235,7 @@ impl Rig {
 
     pub fn pull(&mut self, queue: QueueKey, offset: u64) -> Result<Pulled, Refusal> {
         match self.ask(Request::Pull(Pull {
-            queue,
+            key: GroupQueue { queue, ..GroupQueue::default() },
             offset: offset as i64,
             max_messages: 32,
             ..Pull::default()
@@ -247,7 +262,7 @@ impl Rig {
     }
 
     pub fn offset_of(&mut self, group: GroupId, queue: QueueKey) -> Option<u64> {
-        match self.ask(Request::QueryOffset { queue, group: Some(group), zero_if_young: false }) {
+        match self.ask(Request::QueryOffset { queue, group: Some(group), fallback: Fallback::None }) {
             Outcome::Offset(offset) => offset,
             other => panic!("the query got {other:?}"),
         }
@@ -255,14 +270,18 @@ impl Rig {
 }
 
 pub fn append(queue: QueueKey, body: &[u8], tag: &str) -> Request {
-    let properties = Bytes::from(format!("TAGS\x01{tag}"));
-    let content = Content::One {
-        flag: 0,
-        tag: TagHash::in_properties(&properties),
-        body: body.to_vec().into(),
-        properties,
-    };
-    Request::Append(Append { queue, origin: Origin::default(), content })
+    append_with(queue, body, &format!("TAGS\x01{tag}"), None)
+}
+
+pub fn append_with(queue: QueueKey, body: &[u8], properties: &str, hold: Option<(Sort, i64)>) -> Request {
+    let properties = Bytes::from(properties.to_owned());
+    let content =
+        Content::One { flag: 0, marks: Marks::of(&properties), body: body.to_vec().into(), properties };
+    Request::Append(Append { queue, origin: Origin::default(), content, hold })
+}
+
+pub fn commit(group: GroupId, queue: QueueKey, offset: u64, confirm: bool) -> Request {
+    Request::CommitOffset { key: GroupQueue { group, queue }, offset, confirm }
 }
 
 pub fn bodies(pulled: &Pulled) -> Vec<Vec<u8>> {

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
-use super::{Endpoints, Process};
+use super::*;
 
 pub fn hypergol(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hypergol"));
@@ -41,10 +41,20 @@ pub fn serve(data: &Path, flags: &[&str]) -> Command {
     command
 }
 
+/// What the broker logged, which is shown if the test fails.
+struct Log(NamedTempFile);
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        print!("{}", std::fs::read_to_string(self.0.path()).unwrap_or_default());
+    }
+}
+
 pub struct Broker {
     pub at: Endpoints,
     pub banner: String,
     process: Process,
+    log: Log,
     pub data: TempDir,
 }
 
@@ -61,17 +71,42 @@ impl Broker {
         Self::start_in(scratch(), &[])
     }
 
+    pub fn start_hasty() -> Self {
+        let limit = HASTY_CHECK_LIMIT.to_string();
+        let checks = [
+            "--transaction-timeout",
+            "3s",
+            "--transaction-check-interval",
+            "1s",
+            "--transaction-check-limit",
+            &limit,
+        ];
+        Self::start_in(scratch(), &[&["--delay-levels", HASTY_DELAY_LEVELS], &checks[..]].concat())
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.log.0.path()).unwrap()
+    }
+
     pub fn start_in(data: TempDir, flags: &[&str]) -> Self {
-        let mut process = Process(serve(data.path(), flags).stdout(Stdio::piped()).spawn().unwrap());
+        let log = NamedTempFile::new().unwrap();
+        let mut process = Process(
+            serve(data.path(), flags).stdout(Stdio::piped()).stderr(log.reopen().unwrap()).spawn().unwrap(),
+        );
         let lines = BufReader::new(process.0.stdout.take().unwrap()).lines().map(Result::unwrap);
         let banner =
             lines.take_while(|line| !line.starts_with("Ready")).map(|line| line + "\n").collect::<String>();
+        assert!(
+            !banner.is_empty(),
+            "the broker did not start: {}",
+            std::fs::read_to_string(log.path()).unwrap()
+        );
         let at = Endpoints {
             namesrv: banner_value(&banner, "name server"),
             broker: banner_value(&banner, "broker"),
             is_java: false,
         };
-        Self { at, banner, process, data }
+        Self { at, banner, process, log: Log(log), data }
     }
 
     pub fn pid(&self) -> u32 {
@@ -103,9 +138,5 @@ impl Broker {
 
 pub fn banner_value(banner: &str, name: &str) -> String {
     let line = banner.lines().find_map(|line| line.trim().strip_prefix(name));
-    line.unwrap_or_else(|| panic!("the broker did not start: {banner:?}"))
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .to_owned()
+    line.unwrap().split_whitespace().next().unwrap().to_owned()
 }

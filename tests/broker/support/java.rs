@@ -1,20 +1,14 @@
 //! Running Apache's broker and clients, which Maven fetches.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
-use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Client, Endpoints, Process, eventually, scratch, stdout_of};
-
-pub fn source(path: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "tests/java", path].iter().collect()
-}
+use super::*;
 
 pub fn classpath(project: &str, version: &str) -> String {
-    stdout_of(Command::new(source("classpath.sh")).args([project, version]))
+    stdout_of(Command::new(source("java/classpath.sh")).args([project, version]))
 }
 
 /// A JVM that starts quickly and keeps its logs and offsets in `home`.
@@ -25,12 +19,29 @@ pub fn jvm(home: &TempDir, classpath: &str) -> Command {
     command
 }
 
-/// A free port with a free VIP port. It is below the kernel's own range, so nothing takes it meanwhile.
-fn free_port() -> u16 {
-    let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
-    std::iter::repeat_with(|| fastrand::u16(3000..8000) * 4)
-        .find(|&port| is_free(port) && is_free(port - 2))
-        .unwrap()
+/// Compiles a project's sources, with javac's lints as errors. Returns the classes' folder and a class path.
+pub fn compile(project: &str, version: &str) -> (TempDir, String) {
+    let (classes, jars) = (scratch(), classpath(project, version));
+    let sources = source("java").join(project).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let mut javac = Command::new("javac");
+    // The manual pull consumer is deprecated, and Apache's jars name others that they lack.
+    javac
+        .args([
+            "-Xlint:all,-deprecation,-path,-classfile",
+            "-proc:none",
+            "-Werror",
+            "-encoding",
+            "UTF-8",
+            "-cp",
+            &jars,
+            "-d",
+        ])
+        .arg(classes.path());
+    stdout_of(
+        javac.args(sources.filter(|path| path.extension().is_some_and(|extension| extension == "java"))),
+    );
+    let classpath = format!("{}:{jars}", classes.path().display());
+    (classes, classpath)
 }
 
 pub struct JavaBroker {
@@ -45,7 +56,7 @@ impl JavaBroker {
         let (folder, namesrv_port, port) = (scratch(), free_port().to_string(), free_port().to_string());
         let launch = |role: &str, rest: &[&str]| {
             let log = folder.path().join(role);
-            let mut command = Command::new(source("rocketmq.sh"));
+            let mut command = Command::new(source("java/rocketmq.sh"));
             command
                 .arg(role)
                 .arg(folder.path())
@@ -60,8 +71,18 @@ impl JavaBroker {
             });
             process
         };
-        let processes =
-            [launch("namesrv", &[]), launch("broker", &[&port, "mappedFileSizeCommitLog=67108864"])];
+        let settings = [
+            &port,
+            "mappedFileSizeCommitLog=67108864",
+            "enablePropertyFilter=true",
+            "traceTopicEnable=true",
+            "recallMessageEnable=true",
+            &format!("messageDelayLevel={HASTY_DELAY_LEVELS}"),
+            "transactionTimeOut=3000",
+            "transactionCheckInterval=2000",
+            &format!("transactionCheckMax={HASTY_CHECK_LIMIT}"),
+        ];
+        let processes = [launch("namesrv", &[]), launch("broker", &settings)];
         let at = Endpoints {
             namesrv: format!("127.0.0.1:{namesrv_port}"),
             broker: format!("127.0.0.1:{port}"),

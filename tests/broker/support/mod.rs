@@ -12,6 +12,10 @@ pub use hypergol_remoting::headers::*;
 pub use self::broker::*;
 pub use self::wire::*;
 
+/// Both brokers run with these, so that scenarios need not wait for minutes.
+const HASTY_DELAY_LEVELS: &str = "1s 2s 1s 1s 1s";
+pub const HASTY_CHECK_LIMIT: u8 = 5;
+
 /// Where a broker is, be it ours or Apache's.
 #[derive(Debug, Clone)]
 pub struct Endpoints {
@@ -73,3 +77,36 @@ pub fn error_of(command: &mut Command) -> String {
     assert!(matches!(output.status.code(), Some(1 | 2)), "{command:?} ended with {output:?}");
     String::from_utf8(output.stderr).unwrap()
 }
+
+pub fn source(path: &str) -> std::path::PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests", path].iter().collect()
+}
+
+/// A free port with a free VIP port. It is below the kernel's own range, so nothing takes it meanwhile.
+pub fn free_port() -> u16 {
+    let is_free = |port: u16| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(3000..8000) * 4)
+        .find(|&port| is_free(port) && is_free(port - 2))
+        .unwrap()
+}
+
+/// Makes a test of each scenario on two shards, and one that runs them all against Apache's broker.
+macro_rules! on_both_brokers {
+    ($($scenario:ident,)*) => {
+        mod hypergol {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(&super::Broker::start_hasty());
+            })*
+        }
+
+        #[test]
+        fn java_passes_the_same_scenarios() {
+            let java = java::JavaBroker::start();
+            let failed = [$(std::panic::catch_unwind(|| $scenario(&java.at)).err().map(|_| stringify!($scenario))),*];
+            assert_eq!(failed.into_iter().flatten().collect::<Vec<_>>(), [""; 0]);
+        }
+    };
+}
+
+pub(crate) use on_both_brokers;

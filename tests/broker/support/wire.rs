@@ -57,6 +57,10 @@ impl Reply {
         self.fields.get(field).unwrap_or_else(|| panic!("no {field} in {self:?}")).parse().unwrap()
     }
 
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
     pub fn messages(&self) -> Vec<Message> {
         let messages = records(&self.body).map(Result::unwrap).map(|record| {
             assert_eq!(record.body_crc, hypergol_remoting::record::body_crc(record.body));
@@ -132,6 +136,13 @@ pub trait Requests {
         eventually("the messages show", || self.client().max_offset(topic, queue_id).unwrap() == end);
     }
 
+    fn await_message(&mut self, topic: &str, queue_id: i32, offset: i64) -> Message {
+        eventually(&format!("{topic} has offset {offset}"), || {
+            self.client().max_offset(topic, queue_id).unwrap() > offset
+        });
+        self.pull(PullMessage { max_messages: 1, ..pull(topic, queue_id, offset) }).ok().messages().remove(0)
+    }
+
     fn commit(&mut self, group: &str, topic: &str, queue_id: i32, offset: i64) -> Reply {
         self.ask(
             request::UPDATE_CONSUMER_OFFSET,
@@ -170,4 +181,21 @@ pub fn heartbeat(client_id: &str, group: &str, topic: &str, expression: &str) ->
     serde_json::json!({"clientID": client_id, "producerDataSet": [], "consumerDataSet": [consumer]})
         .to_string()
         .into()
+}
+
+/// The `commitLogOffset` in an offset id.
+pub fn handle_of(offset_id: &str) -> i64 {
+    hypergol_remoting::record::log_offset_in(offset_id.as_bytes()).unwrap()
+}
+
+/// Ends the transaction whose send got this reply.
+pub fn end_of(half: &Reply, decision: i32) -> EndTransaction<'_> {
+    EndTransaction {
+        producer_group: b"producers",
+        queue_offset: Some(half.number("queueOffset")),
+        handle: handle_of(&half.fields["msgId"]),
+        decision,
+        from_check: false,
+        msg_id: Some(half.fields["transactionId"].as_bytes()),
+    }
 }

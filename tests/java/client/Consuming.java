@@ -8,6 +8,7 @@ import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.PullResult;
+import org.apache.rocketmq.client.exception.MQBrokerException;
 import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
@@ -21,7 +22,8 @@ final class Consuming {
         "lite-pull", Consuming::litePull,
         "manual-pull", Consuming::manualPull,
         "broadcast", Consuming::broadcast,
-        "take-over", Consuming::shareAndTakeOver);
+        "take-over", Consuming::shareAndTakeOver,
+        "reset", Consuming::resetWhileRunning);
 
     private Consuming() {}
 
@@ -112,6 +114,35 @@ final class Consuming {
         Scenario.await("the take-over", () -> stayed.size() >= 60);
         stayed.addAll(left);
         Scenario.expect(Scenario.range(0, 80), Scenario.sortedNumbers(stayed));
+    }
+
+    private static void resetWhileRunning(Scenario s) throws Exception {
+        s.createTopic(2);
+        s.sendNumbers(0, 6, 2);
+        List<MessageExt> received = Scenario.collect(s.pushConsumer("*"));
+        Scenario.await("six messages", () -> received.size() == 6);
+        Scenario.expect(Map.of(s.queue(0), 0L, s.queue(1), 0L),
+            s.instance().getMQClientAPIImpl().invokeBrokerToResetOffset(s.broker, s.topic, s.group, 1, true, Scenario.TIMEOUT_MS));
+        Scenario.await("the same six again", () -> received.size() >= 12);
+        Scenario.expect(Scenario.range(0, 6), Scenario.sortedNumbers(received.subList(6, 12)));
+    }
+
+    static void beforeTheTopicExists(Scenario s) throws Exception {
+        DefaultMQPushConsumer consumer = s.pushConsumer("*");
+        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_LAST_OFFSET);
+        consumer.setPollNameServerInterval(600_000);
+        List<MessageExt> received = Scenario.collect(consumer);
+        Scenario.await("the consumer to join", () -> {
+            try {
+                return !s.instance().getMQClientAPIImpl().getConsumerIdListByGroup(s.broker, s.group, Scenario.TIMEOUT_MS).isEmpty();
+            } catch (MQBrokerException noMembers) {
+                return false;
+            }
+        });
+        // Past the notices of its own joining.
+        Thread.sleep(1000);
+        s.producer.send(s.message("first"));
+        Scenario.await("the first message", () -> received.size() == 1);
     }
 
     static Set<Integer> queuesOf(DefaultMQPushConsumer consumer, Scenario s) {

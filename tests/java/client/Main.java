@@ -12,7 +12,11 @@ final class Main {
         Map<String, Scenario.Body> scenarios = new TreeMap<>();
         scenarios.putAll(Sending.SCENARIOS);
         scenarios.putAll(Consuming.SCENARIOS);
+        scenarios.putAll(Holding.SCENARIOS);
+        scenarios.putAll(Finding.SCENARIOS);
+        scenarios.putAll(Ordering.SCENARIOS);
         if (args.length > 2) {
+            scenarios.put("early-consumer", Consuming::beforeTheTopicExists);
             scenarios.keySet().retainAll(List.of(args).subList(2, args.length));
         }
 

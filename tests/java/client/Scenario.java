@@ -11,12 +11,13 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 import org.apache.rocketmq.client.ClientConfig;
+import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.exception.MQClientException;
-import org.apache.rocketmq.client.impl.MQClientAPIImpl;
 import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.TopicConfig;
@@ -34,7 +35,10 @@ final class Scenario {
     static final int TIMEOUT_MS = 20_000;
     private static final AtomicInteger CLIENTS = new AtomicInteger();
     /** Properties whose values differ from run to run. That they are there is still compared. */
-    private static final Set<String> VARYING = Set.of("UNIQ_KEY", "CONSUME_START_TIME", "MAX_OFFSET");
+    private static final Set<String> VARYING = Set.of("UNIQ_KEY", "CONSUME_START_TIME", "MAX_OFFSET",
+        "ORIGIN_MESSAGE_ID", "TIMER_DELIVER_MS", "TIMER_OUT_MS", "TRANSACTION_CHECK_TIMES", "__transactionId__");
+    /** Only Java's timer engine adds these. */
+    private static final Set<String> JAVA_ONLY = Set.of("TIMER_ENQUEUE_MS", "TIMER_DEQUEUE_MS");
 
     final String topic;
     final String group;
@@ -60,12 +64,21 @@ final class Scenario {
         return client;
     }
 
-    MQClientAPIImpl api() {
-        return MQClientManager.getInstance().getOrCreateMQClientInstance(producer).getMQClientAPIImpl();
+    MQClientInstance instance() {
+        return MQClientManager.getInstance().getOrCreateMQClientInstance(producer);
+    }
+
+    /** Waits for a topic to exist and to have a message. */
+    MessageExt firstOf(String otherTopic) throws Exception {
+        DefaultMQPullConsumer reader = Consuming.inspector(this);
+        reader.fetchSubscribeMessageQueues(topic);
+        MessageQueue queue = new MessageQueue(otherTopic, "broker-a", 0);
+        await("a message in " + otherTopic, () -> reader.maxOffset(queue) > 0);
+        return reader.pull(queue, "*", 0, 1).getMsgFoundList().get(0);
     }
 
     void createTopic(int queues) throws Exception {
-        api().createTopic(broker, "TBW102", new TopicConfig(topic, queues, queues, 6), TIMEOUT_MS);
+        instance().getMQClientAPIImpl().createTopic(broker, "TBW102", new TopicConfig(topic, queues, queues, 6), TIMEOUT_MS);
         await("the route", () -> {
             try {
                 return producer.fetchPublishMessageQueues(topic).size() == queues;
@@ -120,6 +133,7 @@ final class Scenario {
 
     void observe(MessageExt message) {
         Map<String, String> properties = new TreeMap<>(message.getProperties());
+        properties.keySet().removeAll(JAVA_ONLY);
         properties.replaceAll((name, value) -> VARYING.contains(name) ? "_" : value);
         observe(String.format("%.20s (%d bytes) topic=%s queue=%d offset=%d flag=%d sysFlag=%d retries=%d %s",
             body(message), message.getBody().length, message.getTopic(), message.getQueueId(),

@@ -1,10 +1,13 @@
+mod groups;
+mod held;
+mod lookups;
 mod reads;
 mod recovery;
 mod writes;
 
 use std::time::Duration;
 
-use crate::sim::{Rig, append, bodies};
+use crate::sim::{Rig, append, append_with, bodies, commit};
 use crate::*;
 
 const MS: Duration = Duration::from_millis(1);

@@ -1,9 +1,15 @@
 use super::*;
 use crate::filter::Filter;
-use crate::host::Clock;
 
 fn long_poll(queue: QueueKey, offset: i64, tags: &str) -> Pull {
-    Pull { queue, offset, max_messages: 32, filter: Filter::tags(tags), wait: 15_000 * MS, commit: None }
+    Pull {
+        key: GroupQueue { queue, ..GroupQueue::default() },
+        offset,
+        max_messages: 32,
+        filter: Filter::tags(tags),
+        wait: 15_000 * MS,
+        commit: None,
+    }
 }
 
 fn pulled(outcome: Outcome) -> Pulled {
@@ -15,10 +21,15 @@ fn pulled(outcome: Outcome) -> Pulled {
 fn a_parked_pull_wakes_with_the_commit_and_does_not_repeat_its_offset() {
     let mut rig = Rig::started(1, Flush::Sync);
     let (queue, group) = (rig.queue("t", 0), rig.group("g"));
-    let pull = rig.submit(Request::Pull(Pull { commit: Some((group, 0)), ..long_poll(queue, 0, "*") }));
+    let pull = rig.submit(Request::Pull(Pull {
+        key: GroupQueue { group, queue },
+        commit: Some(0),
+        ..long_poll(queue, 0, "a")
+    }));
     assert_eq!(rig.answer_within(1000 * MS, pull), None);
-    rig.ask(Request::CommitOffset { queue, group, offset: 1, confirm: true });
-    rig.send(queue, b"hello");
+    rig.ask(append(queue, b"unwanted", "b"));
+    rig.ask(commit(group, queue, 1, true));
+    rig.ask(append(queue, b"hello", "a"));
     assert_eq!(bodies(&pulled(rig.answer_within(Duration::ZERO, pull).unwrap())), [b"hello"]);
     assert_eq!(rig.offset_of(group, queue), Some(1));
 }
@@ -74,7 +85,8 @@ fn interleaved_cold_queues_read_each_block_once_and_records_may_straddle_blocks(
     for (first, queue) in queues.into_iter().enumerate() {
         assert!(rig.contents(queue).into_iter().eq((first..600).step_by(4).map(message).map(Some)));
     }
-    assert!(rig.disk.volume.borrow().bytes_read < 600 * 3700 + 7 * 600_000);
+    let volume = rig.disk.volume.borrow();
+    assert!(volume.bytes_read <= volume.used_bytes() - rig.config.segment_bytes as usize);
 }
 
 #[test]
@@ -90,7 +102,7 @@ fn search_by_time_spans_sealed_segments_and_survives_a_clock_that_steps_back() {
     }
     assert!(times.is_sorted() && times.windows(2).any(|pair| pair[0] == pair[1]));
     assert_eq!(rig.ask(Request::EarliestTime(queue)), Outcome::Time(Some(times[0])));
-    for time_ms in times[0] - 2..rig.clock.now().wall_ms + 50 {
+    for time_ms in times[0] - 2..rig.wall_ms() + 50 {
         let mut search = |boundary| rig.ask(Request::SearchTime { queue, time_ms, boundary });
         let lower = times.iter().position(|&time| time >= time_ms).unwrap_or(times.len());
         assert_eq!(search(Boundary::Lower), Outcome::Offset(Some(lower as u64)));

@@ -28,7 +28,7 @@ fn a_clean_stop_leaves_next_to_nothing_to_read() {
     rig.start().unwrap();
     let (queue, group) = (rig.queue("t", 0), rig.group("g"));
     let sent = fill(&mut rig, queue, 200, 10_000);
-    rig.ask(Request::CommitOffset { queue, group, offset: 7, confirm: false });
+    rig.ask(commit(group, queue, 7, false));
     rig.stop().unwrap();
     rig.start().unwrap();
     assert!(rig.disk.volume.borrow().bytes_read < 100 << 10);
@@ -121,12 +121,15 @@ fn missing_cut_and_damaged_index_files_are_rebuilt() {
 fn an_offset_past_its_queues_end_moves_back_for_good() {
     let (mut rig, queue, _) = five_messages();
     let group = rig.group("g");
-    rig.ask(Request::CommitOffset { queue, group, offset: 8, confirm: true });
+    rig.ask(commit(group, queue, 5, true));
+    rig.run_for(150 * MS);
+    rig.kill();
+    flip(&rig, 4, |at| at % 512 - 10);
     for _ in 0..2 {
-        rig.cut_power();
         rig.start().unwrap();
-        assert_eq!(rig.offset_of(group, queue), Some(5));
+        assert_eq!(rig.offset_of(group, queue), Some(4));
         fill(&mut rig, queue, 5, 20);
+        rig.cut_power();
     }
 }
 
@@ -142,7 +145,7 @@ fn a_checkpoint_of_many_slices_carries_offsets_past_their_own_records() {
         (0..10_000).map(|number| rig.catalog.load().group(&format!("g{number}")).unwrap().id).collect();
     fill(&mut rig, queue, 3, 20);
     for &group in &groups {
-        rig.submit(Request::CommitOffset { queue, group, offset: u64::from(group.0 % 3), confirm: false });
+        rig.submit(commit(group, queue, u64::from(group.0 % 3), false));
     }
     fill(&mut rig, queue, 100, 50_000);
     rig.run_for(1000 * MS);

@@ -20,7 +20,7 @@ fn an_unconfirmed_offset_is_durable_within_100_ms() {
     let (queue, group) = (rig.queue("t", 0), rig.group("g"));
     fill(&mut rig, queue, 3, 20);
     rig.run_for(1000 * MS);
-    rig.ask(Request::CommitOffset { queue, group, offset: 2, confirm: false });
+    rig.ask(commit(group, queue, 2, false));
     rig.run_for(100 * MS);
     rig.cut_power();
     rig.start().unwrap();
@@ -68,7 +68,7 @@ fn a_full_disk_refuses_sends_keeps_consumers_going_and_heals() {
         .take_while(|&number| matches!(rig.ask(append(queue, &body(number, 2000), "")), Outcome::Stored(_)))
         .count();
     assert_eq!(rig.ask(append(queue, b"refused", "")), Outcome::Refused(Refusal::DiskFull));
-    assert_eq!(rig.ask(Request::CommitOffset { queue, group, offset: 5, confirm: true }), Outcome::Done);
+    assert_eq!(rig.ask(commit(group, queue, 5, true)), Outcome::Done);
     assert_eq!(rig.contents(queue).len(), accepted);
     rig.disk.volume.borrow_mut().capacity = usize::MAX;
     rig.run_for(1000 * MS);

@@ -1,7 +1,12 @@
 //! Which messages a subscription wants.
 
-use hypergol_remoting::properties;
+mod sql;
+
+use std::sync::Arc;
+
 use smallvec::SmallVec;
+
+pub use self::sql::{Selector, SqlError};
 
 /// A tag as the index keeps it. Tags may share a hash; clients compare the strings again.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,19 +22,15 @@ impl TagHash {
                 .max(1),
         )
     }
-
-    #[inline]
-    pub fn in_properties(encoded: &[u8]) -> Self {
-        properties::get(encoded, properties::TAGS).map(Self::of).unwrap_or_default()
-    }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub enum Filter {
     #[default]
     All,
     /// Sorted.
     Tags(SmallVec<[TagHash; 4]>),
+    Sql(Arc<Selector>),
 }
 
 impl Filter {
@@ -44,10 +45,11 @@ impl Filter {
         Self::Tags(hashes)
     }
 
+    /// What the index alone can tell.
     #[inline]
     pub(crate) fn admits(&self, tag: TagHash) -> bool {
         match self {
-            Self::All => true,
+            Self::All | Self::Sql(_) => true,
             Self::Tags(hashes) => hashes.binary_search(&tag).is_ok(),
         }
     }
@@ -61,7 +63,7 @@ mod tests {
     fn untagged_messages_match_only_the_star() {
         let admitted = |expression| {
             [&b"TAGS\x01a"[..], b"TAGS\x01b", b"TAGS\x01c", b""]
-                .map(|properties| Filter::tags(expression).admits(TagHash::in_properties(properties)))
+                .map(|properties| Filter::tags(expression).admits(crate::Marks::of(properties).tag))
         };
         assert_eq!(admitted("*"), [true; 4]);
         assert_eq!(admitted(""), [true; 4]);

@@ -1,0 +1,193 @@
+//! Running reads, and keeping those that wait for a message or a block.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::state::State;
+use crate::IdMap;
+use crate::ids::{GroupQueue, LogPosition, QueueKey};
+use crate::log::segment;
+use crate::read::blocks::{BlockKey, Grain};
+use crate::read::lookup::{KeySearch, Lookup};
+use crate::read::parked::{Parked, ParkedPulls};
+use crate::read::pull::PullState;
+use crate::read::search::TimeSearch;
+use crate::read::{Miss, Slice, Stall};
+use crate::request::{Outcome, Pull, PullStatus, Refusal, Ticket};
+
+/// A request that may need the disk.
+#[derive(Debug)]
+pub enum Read {
+    Pull(PullState),
+    Search(TimeSearch),
+    Reset(GroupQueue, TimeSearch),
+    EarliestTime(QueueKey),
+    Fetch { position: LogPosition, or_held: bool },
+    Query(Box<KeySearch>),
+}
+
+impl Read {
+    fn queue(&self) -> Option<QueueKey> {
+        match self {
+            Self::Pull(pull) => Some(pull.key.queue),
+            Self::Search(search) | Self::Reset(_, search) => Some(search.queue),
+            Self::EarliestTime(queue) => Some(*queue),
+            Self::Fetch { .. } | Self::Query(_) => None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Reads {
+    pub parked: ParkedPulls,
+    /// The process is stopping, so pulls do not wait.
+    draining: bool,
+    stalled: IdMap<BlockKey, Vec<(Ticket, Read)>>,
+    woken: Vec<Parked>,
+    /// Consumers retry a damaged message every second, and once in the log is enough.
+    reported_damage: HashSet<(QueueKey, u64)>,
+}
+
+impl Reads {
+    pub fn into_tickets(mut self) -> impl Iterator<Item = Ticket> {
+        self.woken.extend(self.parked.drain());
+        let stalled = self.stalled.into_values().flatten().map(|(ticket, _)| ticket);
+        stalled.chain(self.woken.into_iter().map(|(ticket, _)| ticket))
+    }
+}
+
+impl State {
+    pub(super) fn accept_pull(&mut self, ticket: Ticket, pull: Pull, now: Duration) {
+        let (key, commit, queue) = (pull.key, pull.commit, self.queues.get(pull.key.queue));
+        let mut pull = PullState::new(pull, now);
+        match commit {
+            // It claims progress that this queue never had, as after its topic was deleted and made again.
+            // Sending it to the end, as Java does, would skip messages that it has not seen.
+            Some(offset) if offset > queue.max_offset() => {
+                let start = self.offsets.get(key).unwrap_or(queue.min_offset());
+                return self
+                    .outbox
+                    .push(ticket, Outcome::Pulled(pull.answer(queue, PullStatus::OffsetTooLarge, start)));
+            }
+            // Only on arrival: by the time that a parked pull wakes, its commit is stale.
+            Some(offset) => self.offsets.commit(key, offset, now),
+            None => {}
+        }
+        self.read(ticket, Read::Pull(pull), now);
+    }
+
+    pub(super) fn read(&mut self, ticket: Ticket, mut read: Read, now: Duration) {
+        match (self.attempt(&mut read, now), read) {
+            (Ok(Some(Outcome::Offset(Some(offset)))), Read::Reset(key, _)) => {
+                self.reset_offset(ticket, key, offset, now)
+            }
+            (Ok(Some(outcome)), _) => self.outbox.push(ticket, outcome),
+            (Ok(None), Read::Pull(pull)) => self.reads.parked.park(ticket, pull),
+            (Ok(None), _) => unreachable!("only pulls wait"),
+            (Err(Stall::Miss(Miss(block))), read) => {
+                self.reads.stalled.entry(block).or_default().push((ticket, read))
+            }
+            (Err(Stall::Damaged { offset, position }), read) => {
+                self.report_damage(read.queue().expect("only queues have offsets"), offset, position);
+                self.outbox.push(ticket, Outcome::Refused(Refusal::Damaged(offset)));
+            }
+        }
+    }
+
+    fn attempt(&mut self, read: &mut Read, now: Duration) -> Result<Option<Outcome>, Stall> {
+        let queue = self.queues.get(read.queue().unwrap_or_default());
+        if queue.next_offset() == 0
+            && read.queue().is_some_and(|key| self.catalog.topic_by_id(key.topic).is_none())
+        {
+            return Ok(Some(Outcome::Refused(Refusal::TopicGone)));
+        }
+        let mut lookup = Lookup { caches: &mut self.caches, queues: &self.queues, catalog: &self.catalog };
+        Ok(Some(match read {
+            Read::Pull(pull) => {
+                if let Some(target) = self.offsets.redirect(pull.key, pull.asked, now) {
+                    return Ok(Some(Outcome::Pulled(pull.answer(queue, PullStatus::OffsetReset, target))));
+                }
+                let now = if self.reads.draining { Duration::MAX } else { now };
+                let Some(pulled) = pull.run(queue, lookup.caches, now)? else { return Ok(None) };
+                self.offsets.note_served(pull.key, pulled.next_offset);
+                Outcome::Pulled(pulled)
+            }
+            Read::Search(search) | Read::Reset(_, search) => {
+                Outcome::Offset(Some(search.run(queue, lookup.caches)?))
+            }
+            Read::EarliestTime(_) if queue.min_offset() >= queue.max_offset() => Outcome::Time(None),
+            Read::EarliestTime(_) => {
+                Outcome::Time(Some(lookup.caches.entry(queue, queue.min_offset())?.store_ms))
+            }
+            Read::Fetch { position, or_held } => {
+                let is_live = |held: &crate::held::Held| {
+                    *or_held && self.catalog.topic_by_id(held.queue().topic).is_some()
+                };
+                let record = match self.held.get(*position).filter(is_live) {
+                    Some(held) => lookup.caches.record(held.extent, Grain::Fine)?.map(Slice::into_bytes),
+                    None => lookup.message_at(*position)?.map(|message| message.bytes),
+                };
+                record.map_or(Outcome::Refused(Refusal::NoSuchMessage), |record| Outcome::Found(vec![record]))
+            }
+            Read::Query(search) => Outcome::Found(search.run(&mut lookup)?),
+        }))
+    }
+
+    fn report_damage(&mut self, key: QueueKey, offset: u64, position: Option<LogPosition>) {
+        if self.reads.reported_damage.insert((key, offset)) {
+            let segment = position.and_then(|position| self.caches.segment_holding(position));
+            let file = segment.map_or_else(|| "a lost batch".into(), |segment| segment::name(segment.base));
+            let (shard, topic, queue) = (self.config.id.0, &self.queues.get(key).topic, key.queue);
+            tracing::error!("shard {shard}: offset {offset} of {topic} queue {queue} is damaged, in {file}");
+        }
+    }
+
+    /// Resumes what waits for a block. `None` means that it could not be read.
+    pub fn block_loaded(&mut self, key: BlockKey, bytes: Option<Bytes>, now: Duration) {
+        let failed = bytes.is_none();
+        self.caches.blocks.loaded(key, bytes);
+        self.releases.block_loaded(key, failed);
+        for (ticket, read) in self.reads.stalled.remove(&key).unwrap_or_default() {
+            if failed {
+                self.outbox.push(ticket, Outcome::Refused(Refusal::Unreadable));
+            } else {
+                self.read(ticket, read, now);
+            }
+        }
+    }
+
+    /// Runs the pulls that wait at the end of `queue`.
+    #[inline]
+    pub fn wake_pulls(&mut self, queue: QueueKey, now: Duration) {
+        self.reads.parked.wake(queue, &mut self.reads.woken);
+        self.run_woken(now);
+    }
+
+    pub fn wake_all_pulls(&mut self, now: Duration) {
+        self.reads.woken.extend(self.reads.parked.drain());
+        self.run_woken(now);
+    }
+
+    pub fn expire_pulls(&mut self, now: Duration) {
+        if self.reads.parked.next_deadline().is_some_and(|deadline| deadline <= now) {
+            self.reads.parked.sweep(now, &mut self.reads.woken);
+            self.run_woken(now);
+        }
+    }
+
+    /// Answers the parked pulls, and parks no more.
+    pub fn drain(&mut self, now: Duration) {
+        self.reads.draining = true;
+        self.wake_all_pulls(now);
+    }
+
+    fn run_woken(&mut self, now: Duration) {
+        if !self.reads.woken.is_empty() {
+            let mut woken = std::mem::take(&mut self.reads.woken);
+            woken.drain(..).for_each(|(ticket, pull)| self.read(ticket, Read::Pull(pull), now));
+            self.reads.woken = woken;
+        }
+    }
+}

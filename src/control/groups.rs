@@ -1,0 +1,75 @@
+//! The rules by which groups, and the topics that belong to them, come to be.
+
+use hypergol_remoting::bodies::GroupConfig;
+use hypergol_remoting::code::response;
+use hypergol_shards::catalog::{Draft, Subscription};
+
+use super::topics;
+use crate::names;
+use crate::refusal::{Refusal, refuse};
+
+const MAX_GROUPS: usize = 100_000;
+/// For each group. Its record in the catalog must fit in a batch.
+const MAX_SUBSCRIPTIONS: usize = 1024;
+const MAX_SELECTORS_BYTES: usize = 256 << 10;
+
+pub fn ensure(draft: &mut Draft, name: &str) -> Result<(), Refusal> {
+    if draft.group(name).is_none() {
+        names::check_group(name)
+            .map_err(|bad| Refusal { code: response::SUBSCRIPTION_GROUP_NOT_EXIST, ..bad })?;
+        if draft.group_count() >= MAX_GROUPS {
+            refuse!(SUBSCRIPTION_GROUP_NOT_EXIST, "the broker has reached its limit of {MAX_GROUPS} groups");
+        }
+        draft.ensure_group(name);
+    }
+    Ok(())
+}
+
+/// Push consumers subscribe to their retry topic from the start, and tools find a group by its route.
+pub fn ensure_with_retry_topic(draft: &mut Draft, name: &str) -> Result<(), Refusal> {
+    ensure(draft, name)?;
+    let queues = draft.group(name).map_or(1, |group| group.settings.retry_queue_nums.max(1));
+    topics::ensure(draft, &names::retry_topic(name), queues)
+}
+
+pub fn update(
+    draft: &mut Draft,
+    config: GroupConfig,
+    may_change: Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    names::check_group(&config.group_name)?;
+    if draft.group(&config.group_name).is_some_and(|group| group.settings != config.settings) {
+        may_change?;
+    }
+    ensure(draft, &config.group_name)?;
+    draft.edit_group(&config.group_name, |group| group.settings = config.settings);
+    Ok(())
+}
+
+/// Records what must outlive a restart about a group's subscriptions: each topic with its agreed selector.
+pub fn remember(
+    draft: &mut Draft,
+    group: &str,
+    subscribed: Vec<(String, Option<(String, i64)>)>,
+) -> Result<(), Refusal> {
+    if subscribed.len() > MAX_SUBSCRIPTIONS {
+        refuse!(INVALID_PARAMETER, "a group may subscribe to {MAX_SUBSCRIPTIONS} topics");
+    }
+    let mut subscriptions = draft.group(group).map(|group| group.subscriptions.clone()).unwrap_or_default();
+    let selector_bytes =
+        subscriptions.values().flat_map(|known| &known.selector).map(|(text, _)| text.len()).sum::<usize>();
+    // What members no longer subscribe to is kept until there is too much of it.
+    if subscriptions.len() > MAX_SUBSCRIPTIONS || selector_bytes > MAX_SELECTORS_BYTES {
+        subscriptions.retain(|topic, _| subscribed.iter().any(|(wanted, _)| wanted == topic));
+    }
+    let mut selector_budget = MAX_SELECTORS_BYTES;
+    for (topic, selector) in subscribed.into_iter().filter(|(topic, _)| names::check_topic(topic).is_ok()) {
+        let first_seen = draft.topic(&topic).map(|topic| (topic.id, topic.settings.read_queues));
+        let selector = selector.filter(|(text, _)| {
+            selector_budget.checked_sub(text.len()).inspect(|&left| selector_budget = left).is_some()
+        });
+        subscriptions.entry(topic).or_insert(Subscription { first_seen, selector: None }).selector = selector;
+    }
+    draft.edit_group(group, |group| group.subscriptions = subscriptions);
+    Ok(())
+}

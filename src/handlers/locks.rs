@@ -1,0 +1,74 @@
+//! The queue locks of orderly consumers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use hypergol_remoting::bodies::{LockReply, LockRequest, MessageQueue};
+use hypergol_shards::catalog::Group;
+use hypergol_shards::{GroupQueue, Outcome, Request, ShardId};
+
+use super::reply::unexpected;
+use super::{Call, Handled, Next};
+use crate::control::Command;
+use crate::names;
+
+/// The queues of a request that are ours.
+struct Wanted {
+    queues: BTreeMap<GroupQueue, MessageQueue>,
+    by_shard: BTreeMap<ShardId, Vec<GroupQueue>>,
+}
+
+impl Wanted {
+    fn new(call: &Call<'_>, group: &Group, queues: Vec<MessageQueue>) -> Self {
+        let mut wanted = Self { queues: BTreeMap::new(), by_shard: BTreeMap::new() };
+        for named in queues {
+            if let Some((queue, shard)) = call.find_queue(&named.topic, named.queue_id) {
+                let key = GroupQueue { group: group.id, queue };
+                if wanted.queues.insert(key, named).is_none() {
+                    wanted.by_shard.entry(shard).or_default().push(key);
+                }
+            }
+        }
+        wanted
+    }
+}
+
+pub(super) fn lock(call: &Call<'_>) -> Handled {
+    let request: LockRequest = serde_json::from_slice(call.command.body)?;
+    names::check_client_id(&request.client_id)?;
+    let Some(group) = call.catalog.group(&request.consumer_group) else {
+        return Ok(Next::create(Command::AutoCreateGroup(request.consumer_group)));
+    };
+    let (Wanted { mut queues, by_shard }, owner) =
+        (Wanted::new(call, group, request.mq_set), Arc::from(request.client_id));
+    let requests =
+        by_shard.into_iter().map(|(shard, keys)| (shard, Request::Lock { owner: Arc::clone(&owner), keys }));
+    call.gather(requests, move |responder, outcomes| {
+        let mut granted = Vec::new();
+        for outcome in outcomes {
+            let Outcome::Locked(keys) = outcome else { return Err(unexpected(outcome)) };
+            responder
+                .connection
+                .session
+                .borrow_mut()
+                .locks
+                .extend(keys.iter().map(|&key| (key, Instant::now())));
+            granted.extend(keys.iter().filter_map(|key| queues.remove(key)));
+        }
+        responder.succeed_with_json(&LockReply { granted })
+    })
+}
+
+pub(super) fn unlock(call: &Call<'_>) -> Handled {
+    let request: LockRequest = serde_json::from_slice(call.command.body)?;
+    // A group that does not exist holds no locks.
+    let Some(group) = call.catalog.group(&request.consumer_group) else { return call.succeed(&(), &[]) };
+    let (Wanted { queues, by_shard }, owner) =
+        (Wanted::new(call, group, request.mq_set), Arc::from(request.client_id));
+    queues.keys().for_each(|key| _ = call.connection.session.borrow_mut().locks.remove(key));
+    let requests = by_shard
+        .into_iter()
+        .map(|(shard, keys)| (shard, Request::Unlock { owner: Arc::clone(&owner), keys }));
+    call.gather(requests, |responder, _| responder.succeed(&(), &[]))
+}

@@ -1,0 +1,96 @@
+//! Retries and dead letters. Both are a copy on another queue, which is stored before the consumer hears.
+
+use bytes::Bytes;
+use hypergol_remoting::headers::{SendBack, SendMessage};
+use hypergol_remoting::properties;
+use hypergol_remoting::record::{self, Origin};
+use hypergol_shards::catalog::Group;
+use hypergol_shards::{Append, Content, Marks, Request};
+
+use super::holds::Plan;
+use super::queries::{decode, readable_record};
+use super::reply::{Responder, Shape};
+use super::send::{check_sizes, choose_queue};
+use super::{Call, Handled, Next};
+use crate::control::Command;
+use crate::names;
+use crate::refusal::Refusal;
+
+/// The level of a first retry: ten seconds by default.
+const FIRST_LEVEL: i64 = 3;
+
+/// Whether a plain send to a group's retry topic goes to its dead letters instead.
+///
+/// An orderly consumer retries by itself, and sends only what it has given up on. It is known by its locks.
+pub(super) fn is_given_up(call: &Call<'_>, group: &Group, send: &SendMessage<'_>) -> bool {
+    send.reconsume_times.unwrap_or(0) > send.max_reconsume_times.unwrap_or(group.settings.retry_max_times)
+        || call.connection.session.borrow().holds_lock_of(group.id)
+}
+
+pub(super) fn send_back(call: &Call<'_>) -> Handled {
+    let header: SendBack<'_> = call.command.fields()?;
+    let has_retry_topic = call.catalog.topic(&names::retry_topic(header.group)).is_some();
+    let Some(group) = call.catalog.group(header.group).filter(|_| has_retry_topic) else {
+        return Ok(Next::create(Command::CreateRetryTopic(header.group.to_owned())));
+    };
+    if group.settings.retry_queue_nums == 0 {
+        return call.succeed(&(), &[]);
+    }
+    let (handle, group_name) = (call.resolve(header.handle)?, group.name.to_string());
+    let (limit, level) =
+        (header.max_reconsume_times.unwrap_or(group.settings.retry_max_times), i64::from(header.delay_level));
+    call.submit_then(handle.shard(), Request::Fetch { handle, or_held: false }, move |responder, outcome| {
+        let original = readable_record(responder, outcome)?;
+        let retries = decode(&original).origin.reconsume_times;
+        if retries < limit && level >= 0 {
+            let level = if level == 0 { FIRST_LEVEL + i64::from(retries) } else { level };
+            return copy(
+                responder,
+                &original,
+                &names::retry_topic(&group_name),
+                Some(Plan::at_level(responder.settings(), level)),
+            );
+        }
+        let topic = names::dead_letter_topic(&group_name);
+        if responder.core.node.catalog.load().topic(&topic).is_some() {
+            return copy(responder, &original, &topic, None);
+        }
+        responder.after_control(Command::CreateDeadLetterTopic(group_name), move |responder| {
+            copy(responder, &original, &topic, None)
+        })
+    })
+}
+
+fn copy(responder: Responder<'_>, original: &Bytes, topic: &str, plan: Option<Plan>) -> Handled {
+    let catalog = responder.core.node.catalog.load();
+    let (queue, shard) =
+        choose_queue(catalog.topic(topic).ok_or_else(|| Refusal::no_such_topic(topic))?, -1)?;
+    let record = decode(original);
+    let (offset_id, first) =
+        (record.offset_id(), |name, this| (name, properties::get(record.properties, name).unwrap_or(this)));
+    let changes = [
+        first(properties::RETRY_TOPIC, record.topic),
+        first(properties::ORIGIN_MESSAGE_ID, offset_id.as_bytes()),
+        (properties::WAIT, b"false"),
+        (properties::DELAY, b"0"),
+    ];
+    let mut encoded = properties::with(record.properties, &changes);
+    if let Some(plan) = plan {
+        plan.mark(&std::mem::take(&mut encoded), topic, queue.queue, &[], &mut encoded);
+    }
+    check_sizes(record.body, &encoded, record::MAX_PROPERTIES_BYTES)?;
+    let origin = Origin {
+        store_host: responder.connection.store_host,
+        reconsume_times: record.origin.reconsume_times.saturating_add(1),
+        prepared_offset: 0,
+        ..record.origin
+    };
+    let content = Content::One {
+        flag: record.flag,
+        marks: Marks::of(&encoded),
+        body: original.slice_ref(record.body),
+        properties: encoded.into(),
+    };
+    let hold = plan.map(|plan| (plan.sort(), plan.due_ms));
+    responder.submit(shard, Request::Append(Append { queue, origin, content, hold }), Shape::Plain)
+}

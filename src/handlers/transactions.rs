@@ -1,0 +1,100 @@
+//! Ending transactions, and asking producers about those that stay open.
+
+use bytes::Bytes;
+use hypergol_remoting::code::request;
+use hypergol_remoting::headers::{CheckTransaction, EndTransaction};
+use hypergol_remoting::properties;
+use hypergol_remoting::record::{Origin, Record, sys_flag};
+use hypergol_shards::{Append, CheckBack, Content, Handle, Marks, Request, Ticket, Verdict};
+
+use super::queries::decode;
+use super::reply::Shape;
+use super::{Call, Handled};
+use crate::core::{Connection, Core, Mail};
+use crate::names;
+use crate::refusal::refuse;
+
+pub(super) fn end(call: &Call<'_>) -> Handled {
+    let header: EndTransaction<'_> = call.command.fields()?;
+    let (handle, producer_group) = (call.resolve(header.handle)?, header.producer_group.into());
+    let verdict = match header.decision {
+        sys_flag::TRANSACTION_COMMIT => Verdict::Commit { producer_group },
+        sys_flag::TRANSACTION_ROLLBACK => Verdict::Rollback { producer_group },
+        0 => return call.succeed(&(), &[]),
+        other => refuse!(
+            INVALID_PARAMETER,
+            "commitOrRollback is {other}, and must be 8 (commit), 12 (rollback) or 0"
+        ),
+    };
+    call.submit(handle.shard(), Request::Settle { handle, verdict }, Shape::Plain)
+}
+
+/// Runs on the half's core. With no producer to ask, nothing happens, and so no check is counted.
+pub fn on_check_back(core: &Core, check: CheckBack) {
+    let record = decode(&check.record);
+    let group =
+        String::from_utf8_lossy(properties::get(record.properties, properties::PGROUP).unwrap_or_default());
+    if check.is_exhausted {
+        let topic = record.topic.escape_ascii();
+        tracing::warn!(
+            "the transaction {} of {group:?} on {topic} is still open after {} checks",
+            record.offset_id(),
+            check.checks
+        );
+        show_exhausted(core, &check, &record);
+    } else if let Some(client) = core.node.producers.load().any_of(&group) {
+        core.node.post(client.core(), Mail::Push(client, super::Push::Check(check)));
+    }
+}
+
+/// Copies a half to the topic where RocketMQ's operators look for it. The half itself stays open.
+fn show_exhausted(core: &Core, check: &CheckBack, record: &Record<'_>) {
+    let Some((queue, shard)) =
+        core.node.catalog.load().topic(names::EXHAUSTED_TOPIC).and_then(|topic| topic.locate(0))
+    else {
+        return;
+    };
+    let encoded = with_check_count(record, check.checks.into());
+    let content = Content::One {
+        flag: record.flag,
+        marks: Marks::of(&encoded),
+        body: check.record.slice_ref(record.body),
+        properties: encoded,
+    };
+    let origin = Origin { prepared_offset: record.log_offset, ..record.origin };
+    core.parcels.borrow_mut().push(
+        shard,
+        Ticket::NOBODY,
+        Request::Append(Append { queue, origin, content, hold: None }),
+    );
+}
+
+fn with_check_count(record: &Record<'_>, count: u32) -> Bytes {
+    properties::with(
+        record.properties,
+        &[(properties::TRANSACTION_CHECK_TIMES, count.to_string().as_bytes())],
+    )
+    .into()
+}
+
+/// Runs on the producer's core.
+pub(super) fn send_check(core: &Core, connection: &Connection, check: &CheckBack) {
+    let stored = decode(&check.record);
+    let encoded = with_check_count(&stored, u32::from(check.checks) + 1);
+    let record = Record { properties: &encoded, ..stored };
+    let mut body = vec![0; record.encoded_len()];
+    record.encode(&mut body);
+    let unique_key = properties::get(record.properties, properties::UNIQ_KEY).unwrap_or_default();
+    let fields = CheckTransaction {
+        topic: record.topic,
+        queue_offset: record.queue_offset as i64,
+        handle: record.log_offset as i64,
+        msg_id: unique_key,
+        transaction_id: unique_key,
+        offset_msg_id: &record.offset_id(),
+        broker_name: &core.node.settings.broker_name,
+    };
+    super::push::write(connection, request::CHECK_TRANSACTION_STATE, &fields, &body);
+    let handle = Handle(record.log_offset);
+    core.parcels.borrow_mut().push(handle.shard(), Ticket::NOBODY, Request::CheckSent(handle));
+}
