@@ -28,8 +28,9 @@ use crate::refusal::{Refusal, refuse};
 const MAX_COMMANDS_PER_WRITE: usize = 256;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
 /// A Java consumer that lacks a topic's route only fetches it in one rebalance, and uses it in the next.
-/// Its own timers would take half a minute, so each notice is sent a second time.
-const SECOND_NOTICE_AFTER: Duration = Duration::from_millis(300);
+/// Its own timers would take half a minute, so each notice is sent again, just past the second that 5.x
+/// keeps between rebalances.
+const SECOND_NOTICE_AFTER: Duration = Duration::from_millis(1100);
 
 #[derive(Debug)]
 pub enum Command {

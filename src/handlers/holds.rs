@@ -17,8 +17,8 @@ use crate::core::Node;
 use crate::refusal::{Refusal, refuse};
 use crate::server::settings::{MAX_DELAY, Settings};
 
-/// For `TRANSACTION_CHECK_TIMES`, which a shard adds.
-pub const RELEASE_HEADROOM_BYTES: usize = 32;
+/// For what a check-back adds to a half: its topic, its queue and a count.
+pub const CHECK_HEADROOM_BYTES: usize = 320;
 
 /// The properties by which a producer asks for a hold.
 #[derive(Debug, Default)]
@@ -161,7 +161,7 @@ impl Plan {
             Reason::Timer => {
                 &[topic, queue, (properties::TIMER_OUT_MS, digits.format(self.due_ms).as_bytes())]
             }
-            Reason::Transaction => &[topic, queue, (properties::TRANSACTION_ID, unique_key)],
+            Reason::Transaction => &[(properties::TRANSACTION_ID, unique_key)],
         };
         properties::put_with(out, encoded, changes);
     }

@@ -1,9 +1,11 @@
 //! The name server. It answers from the catalog, so a topic has its route the moment that it exists.
 
 use hypergol_remoting::bodies::{BrokerData, ClusterInfo, MASTER_ID, QueueData, TopicRoute};
-use hypergol_remoting::headers::OfTopic;
+use hypergol_remoting::headers::{OfTopic, perm};
+use hypergol_shards::catalog::TopicSettings;
 
 use super::{Call, Handled};
+use crate::names;
 use crate::refusal::refuse;
 
 fn this_broker(call: &Call<'_>) -> BrokerData {
@@ -17,7 +19,26 @@ fn this_broker(call: &Call<'_>) -> BrokerData {
 }
 
 pub(super) fn route(call: &Call<'_>) -> Handled {
-    let topic = &call.topic(call.command.fields::<OfTopic<'_>>()?.topic)?.settings;
+    let name = call.command.fields::<OfTopic<'_>>()?.topic;
+    let coming = TopicSettings {
+        read_queues: 1,
+        write_queues: 1,
+        perm: perm::READ | perm::WRITE,
+        ..TopicSettings::default()
+    };
+    let topic = match call.topic(name) {
+        Ok(topic) => &topic.settings,
+        // A consumer heartbeats only to brokers that some route names. This way it finds us even before
+        // its topics exist, and that heartbeat creates the retry topic.
+        Err(_)
+            if name
+                .strip_prefix(names::RETRY_PREFIX)
+                .is_some_and(|group| names::check_group(group).is_ok()) =>
+        {
+            &coming
+        }
+        Err(refusal) => return Err(refusal),
+    };
     let queues = QueueData {
         broker_name: call.settings().broker_name.clone(),
         perm: topic.perm,

@@ -54,9 +54,14 @@ pub(super) fn send_reply(call: &Call<'_>, scratch: &mut send::Scratch) -> Handle
     let next = send::send(call, scratch)?;
     if matches!(next, Next::Nothing) {
         let (store_ms, connection) = (wall_ms(), call.connection);
+        let time = store_ms.to_string();
         let encoded = properties::with(
             sent_properties,
-            &[(properties::PUSH_REPLY_TIME, store_ms.to_string().as_bytes())],
+            &[
+                (properties::PUSH_REPLY_TIME, time.as_bytes()),
+                (properties::MSG_REGION, send::REGION),
+                (properties::TRACE_ON, b"true"),
+            ],
         );
         let added = PushedReply {
             born_host: &connection.born_host.to_string(),

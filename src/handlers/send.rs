@@ -20,7 +20,7 @@ const MAX_BODY_BYTES: usize = 4 << 20;
 const MAX_PROPERTIES_BYTES: usize = record::MAX_PROPERTIES_BYTES + 1 - 2048;
 const MAX_UNIQUE_KEY_BYTES: usize = 128;
 const PROPERTIES_ARENA_BYTES: usize = 256 << 10;
-const REGION: &[u8] = b"DefaultRegion";
+pub(super) const REGION: &[u8] = b"DefaultRegion";
 /// The frame's header and our own bookkeeping, roughly.
 const OVERHEAD_BYTES: usize = 768;
 
@@ -109,7 +109,7 @@ pub(super) fn send(call: &Call<'_>, scratch: &mut Scratch) -> Handled {
             plan.mark(&encoded, &topic.name, queue.queue, &receipt.unique_key, &mut scratch.properties);
             encoded = scratch.properties.split().freeze();
         }
-        check_sizes(body, &encoded, record::MAX_PROPERTIES_BYTES - holds::RELEASE_HEADROOM_BYTES)?;
+        check_sizes(body, &encoded, record::MAX_PROPERTIES_BYTES - holds::CHECK_HEADROOM_BYTES)?;
         Content::One { flag: header.flag, marks, body: call.frames.slice_ref(body), properties: encoded }
     };
     if header.sys_flag & sys_flag::TRANSACTION_PREPARED != 0 && !wishes.is_transactional {

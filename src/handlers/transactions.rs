@@ -54,7 +54,7 @@ fn show_exhausted(core: &Core, check: &CheckBack, record: &Record<'_>) {
     else {
         return;
     };
-    let encoded = with_check_count(record, check.checks.into());
+    let encoded = with_origin_and_checks(record, check.checks.into());
     let content = Content::One {
         flag: record.flag,
         marks: Marks::of(&encoded),
@@ -69,18 +69,20 @@ fn show_exhausted(core: &Core, check: &CheckBack, record: &Record<'_>) {
     );
 }
 
-fn with_check_count(record: &Record<'_>, count: u32) -> Bytes {
-    properties::with(
-        record.properties,
-        &[(properties::TRANSACTION_CHECK_TIMES, count.to_string().as_bytes())],
-    )
-    .into()
+fn with_origin_and_checks(record: &Record<'_>, count: u32) -> Bytes {
+    let (queue_id, count) = (record.queue_id.to_string(), count.to_string());
+    let changes = [
+        (properties::REAL_TOPIC, record.topic),
+        (properties::REAL_QID, queue_id.as_bytes()),
+        (properties::TRANSACTION_CHECK_TIMES, count.as_bytes()),
+    ];
+    properties::with(record.properties, &changes).into()
 }
 
 /// Runs on the producer's core.
 pub(super) fn send_check(core: &Core, connection: &Connection, check: &CheckBack) {
     let stored = decode(&check.record);
-    let encoded = with_check_count(&stored, u32::from(check.checks) + 1);
+    let encoded = with_origin_and_checks(&stored, u32::from(check.checks) + 1);
     let record = Record { properties: &encoded, ..stored };
     let mut body = vec![0; record.encoded_len()];
     record.encode(&mut body);

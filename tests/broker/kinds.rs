@@ -175,8 +175,10 @@ fn an_unanswered_transaction_is_checked_up_to_the_limit(at: &Endpoints) {
             ("undecided", &*count.to_string())
         );
     }
-    let parked = client.await_message("TRANS_CHECK_MAX_TIME_TOPIC", 0, 0);
-    assert_eq!((&parked.body[..], property(&parked, "REAL_TOPIC")), (&b"in doubt"[..], "undecided"));
+    eventually("it is shown as exhausted", || {
+        let shown = client.pull(pull("TRANS_CHECK_MAX_TIME_TOPIC", 0, 0)).messages();
+        shown.iter().any(|half| half.body == b"in doubt" && property(half, "REAL_TOPIC") == "undecided")
+    });
     assert_eq!(client.max_offset("undecided", 0).unwrap(), 0);
 }
 
@@ -305,7 +307,7 @@ fn lookups_are_exact(at: &Endpoints) {
                 message(
                     "sought",
                     queue_id,
-                    &format!("KEYS\x01{key}\x02TAGS\x01tag{queue_id}\x02UNIQ_KEY\x01id{key}{queue_id}"),
+                    &format!("KEYS\x01{key}\x02TAGS\x01tag{queue_id}\x02UNIQ_KEY\x01{queue_id}{key}{key:.1}"),
                 ),
                 key,
             )
@@ -320,7 +322,7 @@ fn lookups_are_exact(at: &Endpoints) {
     };
     let mut count = |fields: QueryMessage| client.ask(request::QUERY_MESSAGE, &fields, &[]).messages().len();
     eventually("the index is built", || {
-        count(QueryMessage { key: b"idAa1", is_unique_key: true, ..by_key }) == 1
+        count(QueryMessage { key: b"1AaA", is_unique_key: true, ..by_key }) == 1
     });
     assert_eq!(count(by_key), if at.is_java { 3 } else { 2 });
     assert_eq!(count(QueryMessage { max_messages: 1, ..by_key }), 1);

@@ -280,9 +280,8 @@ fn members_are_listed_and_told_of_changes(at: &Endpoints) {
         expect_notice();
         eventually("one member is left", || members() == (0, 1));
     }
-    eventually("the retry topic has a route", || {
-        at.namesrv_client().route("%RETRY%club").unwrap().len() == 1
-    });
+    assert_eq!(watcher.pull(pull("%RETRY%club", 0, 0)).code, response::PULL_NOT_FOUND);
+    assert_eq!(at.namesrv_client().route("%RETRY%newcomers").unwrap().len(), if at.is_java { 0 } else { 1 });
 }
 
 fn bad_requests_get_rocketmqs_codes(at: &Endpoints) {

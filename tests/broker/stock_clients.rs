@@ -24,7 +24,7 @@ fn see_the_same_on_both_brokers(topics: &[&str], clients: &[Launch]) {
         seen
     };
     let expected = observe(&JavaBroker::start().at, clients[0]);
-    assert!(expected.len() > 10, "{expected:#?}");
+    assert!(expected.len() >= 10, "{expected:#?}");
     for client in clients {
         let seen = observe(&Broker::start_hasty(), client);
         let only_in = |these: &[String], those: &[String]| {
@@ -70,7 +70,7 @@ fn spring_boot_starter() {
         jvm.args(["shop.Shop", &at.namesrv]);
         jvm
     };
-    see_the_same_on_both_brokers(&["plain", "ordered", "selected", "asked"], &[&shop]);
+    see_the_same_on_both_brokers(&["plain", "ordered", "selected"], &[&shop]);
 }
 
 #[test]

@@ -128,7 +128,10 @@ func main() {
 		return true
 	}, consumer.WithConsumerOrder(true))
 	consume("go-asked", all, func(message *primitive.MessageExt) bool {
-		_, err := sender.SendSync(ctx, must(consumer.CreateReplyMessage(message, []byte("pong"))))
+		// The client drops the body that it is given here.
+		reply := must(consumer.CreateReplyMessage(message, nil))
+		reply.Body = []byte("pong")
+		_, err := sender.SendSync(ctx, reply)
 		return err == nil
 	})
 	sendEveryKind(sender)

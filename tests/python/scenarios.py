@@ -1,16 +1,18 @@
 """Runs Apache's C++ client, through its Python binding, and prints what it sees.
 
 Usage: scenarios.py NAMESRV. The topics cpp-plain, cpp-ordered and cpp-broadcast must exist.
+There is no batch, as this client forgets to mark one as such.
 """
 
 import os
 import queue
 import sys
 
-from rocketmq.client import Message, Producer, PullConsumer, PushConsumer
+from rocketmq.client import Message, Producer, PullConsumer, PushConsumer, RecvMessage
 from rocketmq.ffi import MessageModel
 
 NAMESRV = sys.argv[1]
+RECONSUME_LATER = 1
 seen = queue.Queue()
 
 
@@ -25,7 +27,7 @@ def message(body, topic="cpp-plain", tag="wanted", delay_level=None):
 
 def report(received):
     if received.body == b"fails once" and received.reconsume_times == 0:
-        raise RuntimeError("as planned")
+        return RECONSUME_LATER
     seen.put(f"{received.body[:12]} ({len(received.body)} bytes) tag={received.tags} retries={received.reconsume_times}")
 
 
@@ -33,7 +35,10 @@ def consume(topic, callback, expression="*", **options):
     consumer = PushConsumer(topic, **options)
     consumer.set_namesrv_addr(NAMESRV)
     consumer.set_instance_name(topic)
+    consumer.set_message_batch_max_size(1)
     consumer.subscribe(topic, callback, expression)
+    # The binding's own wrapper cannot ask for a retry: it raises, and so returns nothing to C++.
+    consumer._register_callback(lambda _, handle: callback(RecvMessage(handle)) or 0)
     consumer.start()
     return consumer
 
@@ -47,7 +52,6 @@ def main():
         producer.send_sync(message(body))
     producer.send_sync(message("delayed", delay_level=1))
     producer.send_oneway(message("oneway"))
-    producer.send_batch([message("batch 1"), message("batch 2")])
     for step in range(3):
         producer.send_orderly(message(f"step {step}", "cpp-ordered"), 1)
 
@@ -58,7 +62,7 @@ def main():
         seen.put(f"{received.body} as number {len(steps)}")
 
     consumers = [consume("cpp-plain", report, "wanted"), consume("cpp-ordered", take_step, orderly=True)]
-    for _ in range(10):
+    for _ in range(8):
         print("saw", seen.get(timeout=100))
 
     # A broadcast consumer starts at the end, whenever it has found that.

@@ -140,7 +140,7 @@ final class Consuming {
             }
         });
         // Past the notices of its own joining.
-        Thread.sleep(1000);
+        Thread.sleep(3000);
         s.producer.send(s.message("first"));
         Scenario.await("the first message", () -> received.size() == 1);
     }

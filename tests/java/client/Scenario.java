@@ -71,9 +71,14 @@ final class Scenario {
     /** Waits for a topic to exist and to have a message. */
     MessageExt firstOf(String otherTopic) throws Exception {
         DefaultMQPullConsumer reader = Consuming.inspector(this);
-        reader.fetchSubscribeMessageQueues(topic);
         MessageQueue queue = new MessageQueue(otherTopic, "broker-a", 0);
-        await("a message in " + otherTopic, () -> reader.maxOffset(queue) > 0);
+        await("a message in " + otherTopic, () -> {
+            try {
+                return reader.maxOffset(queue) > 0;
+            } catch (MQClientException noRouteYet) {
+                return false;
+            }
+        });
         return reader.pull(queue, "*", 0, 1).getMsgFoundList().get(0);
     }
 

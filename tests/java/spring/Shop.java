@@ -12,7 +12,6 @@ import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
-import org.apache.rocketmq.spring.core.RocketMQReplyListener;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
@@ -20,7 +19,11 @@ import org.springframework.messaging.Message;
 import org.springframework.messaging.support.MessageBuilder;
 import org.springframework.stereotype.Component;
 
-/** A Spring Boot application that prints what its listeners get. Usage: shop.Shop NAMESRV */
+/**
+ * A Spring Boot application that prints what its listeners get. Usage: shop.Shop NAMESRV
+ *
+ * <p>It leaves out request-reply, which in this starter reports a timeout at once, on Apache's broker too.
+ */
 @SpringBootApplication
 public class Shop {
     private static final BlockingQueue<String> SEEN = new LinkedBlockingQueue<>();
@@ -49,7 +52,6 @@ public class Shop {
             template.syncSendOrderly("ordered", "step " + step, "order 7");
             template.syncSend("selected", MessageBuilder.withPayload("price " + step).setHeader("price", step).build());
         }
-        System.out.println("saw " + template.<String>sendAndReceive("asked", "ping", String.class, 100_000));
         for (int count = 0; count < 12; count++) {
             System.out.println("saw " + SEEN.poll(100, TimeUnit.SECONDS).strip());
         }
@@ -89,15 +91,6 @@ public class Shop {
         @Override
         public void onMessage(String price) {
             SEEN.add(price);
-        }
-    }
-
-    @Component
-    @RocketMQMessageListener(topic = "asked", consumerGroup = "asked")
-    static class Asked implements RocketMQReplyListener<String, String> {
-        @Override
-        public String onMessage(String question) {
-            return "re: " + question;
         }
     }
 
