@@ -129,16 +129,15 @@ impl Members {
             .map(|(&client, _)| client)
     }
 
-    /// Has the groups that wait for these topics rebalance.
-    pub fn topics_appeared(&mut self, topics: &BTreeSet<Arc<str>>) {
+    /// The groups that subscribe to any of these topics.
+    pub fn subscribers_of(&self, topics: &BTreeSet<Arc<str>>) -> BTreeSet<Arc<str>> {
         let waits =
             |member: &Member| member.subscriptions.keys().any(|topic| topics.contains(topic.as_str()));
-        self.changed.extend(
-            self.groups
-                .iter()
-                .filter(|(_, members)| members.values().any(waits))
-                .map(|(group, _)| Arc::clone(group)),
-        );
+        self.groups
+            .iter()
+            .filter(|(_, members)| members.values().any(waits))
+            .map(|(group, _)| Arc::clone(group))
+            .collect()
     }
 
     /// The SQL92 selector and its latest version, if every member has the same one for `topic`.

@@ -27,10 +27,11 @@ use crate::refusal::{Refusal, refuse};
 /// Commands that wait together share one write of the catalog.
 const MAX_COMMANDS_PER_WRITE: usize = 256;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(5);
-/// A Java consumer that lacks a topic's route only fetches it in one rebalance, and uses it in the next.
-/// Its own timers would take half a minute, so each notice is sent again, just past the second that 5.x
-/// keeps between rebalances.
-const SECOND_NOTICE_AFTER: Duration = Duration::from_millis(1100);
+/// Just past the second that Java 5.x keeps between rebalances.
+const NOTICE_INTERVAL: Duration = Duration::from_millis(1100);
+/// A consumer needs a new topic's route, and then a rebalance. Older Java clients fetch the route in one
+/// rebalance; 5.5 waits for its next poll, up to 30 s away. So the notices go on for that long.
+const NOTICES_OF_A_NEW_TOPIC: u8 = 30;
 
 #[derive(Debug)]
 pub enum Command {
@@ -65,7 +66,11 @@ pub enum Command {
     Disconnected(ClientId),
     ListConsumers(String),
     ExpireMembers,
-    NotifyAgain(BTreeSet<Arc<str>>),
+    Notify {
+        groups: BTreeSet<Arc<str>>,
+        times: u8,
+    },
+    ReportConflicts(BTreeSet<Arc<str>>),
 }
 
 /// The body of the reply.
@@ -119,7 +124,7 @@ impl Control {
             answers.push((self.apply(command, &mut draft), needs_catalog, asker));
         }
         self.node.producers.store(Arc::new(self.members.producers.clone()));
-        let new_topics: BTreeSet<_> =
+        let mut new_topics: BTreeSet<_> =
             draft.changed_topics().filter(|name| before.topic(name).is_none()).cloned().collect();
         let failure = self.store.commit(draft).await.err().map(|error| {
             tracing::error!("cannot write the catalog: {error}");
@@ -144,17 +149,20 @@ impl Control {
                 }
             }
         }
+        // Retry topics have their routes before they exist.
+        new_topics.retain(|topic| !topic.starts_with(names::RETRY_PREFIX));
         if !new_topics.is_empty() {
-            self.members.topics_appeared(&new_topics);
+            self.notify(self.members.subscribers_of(&new_topics), NOTICES_OF_A_NEW_TOPIC);
         }
         let changed = std::mem::take(&mut self.members.changed);
         if !changed.is_empty() {
-            self.notify(&changed);
-            self.later(SECOND_NOTICE_AFTER, Command::NotifyAgain(changed));
+            self.notify(changed.clone(), 1);
+            // By then a client that was only reconnecting has lost its old connection.
+            self.later(NOTICE_INTERVAL, Command::ReportConflicts(changed));
         }
     }
 
-    fn notify(&self, groups: &BTreeSet<Arc<str>>) {
+    fn notify(&self, groups: BTreeSet<Arc<str>>, times: u8) {
         let catalog = self.node.catalog.load();
         for group in groups.iter().filter(|group| {
             catalog.group(group).is_none_or(|group| group.settings.notify_consumer_ids_changed_enable)
@@ -162,6 +170,9 @@ impl Control {
             for client in self.members.sharing(group) {
                 self.node.post(client.core(), Mail::Push(client, Push::Rebalance(Arc::clone(group))));
             }
+        }
+        if times > 1 && !groups.is_empty() {
+            self.later(NOTICE_INTERVAL, Command::Notify { groups, times: times - 1 });
         }
     }
 
@@ -203,9 +214,8 @@ impl Control {
                 self.members.expire(Instant::now());
                 self.later(EXPIRY_INTERVAL, Command::ExpireMembers);
             }
-            Command::NotifyAgain(groups) => {
-                self.notify(&groups);
-                // By now a client that was only reconnecting has lost its old connection.
+            Command::Notify { groups, times } => self.notify(groups, times),
+            Command::ReportConflicts(groups) => {
                 for group in &groups {
                     self.members
                         .conflicts(group)

@@ -254,7 +254,6 @@ fn members_are_listed_and_told_of_changes(at: &Endpoints) {
         let mut codes = [(); 2].map(|()| client.receive().unwrap().head.code);
         codes.sort_unstable();
         assert_eq!(codes, [response::SUCCESS, request::NOTIFY_CONSUMER_IDS_CHANGED]);
-        assert!(at.is_java || client.receive().unwrap().head.code == request::NOTIFY_CONSUMER_IDS_CHANGED);
         client
     };
     assert_eq!(members(), (response::SYSTEM_ERROR, 0));
@@ -263,8 +262,6 @@ fn members_are_listed_and_told_of_changes(at: &Endpoints) {
         let notice = first.receive().unwrap();
         assert!(notice.head.is_oneway() && notice.head.code == request::NOTIFY_CONSUMER_IDS_CHANGED);
         assert_eq!(notice.fields(), Ok(OfGroup { group: "club" }));
-        // We send each notice twice.
-        assert!(at.is_java || first.receive().unwrap().head.code == request::NOTIFY_CONSUMER_IDS_CHANGED);
     };
     for leaves_politely in [true, false] {
         let mut second = join("second");

@@ -125,17 +125,15 @@ fn orders_keep_their_sequence_through_a_rebalance_and_a_kill_9() {
     assert!(client.0.wait().unwrap().success());
 }
 
-/// Without the broker's notices, the client's timers would take it ten minutes here.
+/// The clients' own rebalances are put off, so only the broker's notices can do it. 4.9 then fetches the
+/// route too. 5.5 cannot be made to, and needs its poll.
 #[test]
 fn a_consumer_that_starts_before_its_topic_exists_is_told_of_it() {
-    let ((_classes, classpath), home, broker) =
-        (java::compile("client", "5.5.1"), scratch(), Broker::start());
-    let mut jvm = java::jvm(&home, &classpath);
-    stdout_of(jvm.args([
-        "-Drocketmq.client.rebalance.waitInterval=600000",
-        "Main",
-        &broker.namesrv,
-        &broker.broker,
-        "early-consumer",
-    ]));
+    for (version, route_poll) in [("4.9.8", "-DroutePollMs=600000"), ("5.5.1", "-DroutePollMs=5000")] {
+        let ((_classes, classpath), home, broker) =
+            (java::compile("client", version), scratch(), Broker::start());
+        let mut jvm = java::jvm(&home, &classpath);
+        jvm.args([route_poll, "-Drocketmq.client.rebalance.waitInterval=600000"]);
+        stdout_of(jvm.args(["Main", &broker.namesrv, &broker.broker, "early-consumer"]));
+    }
 }

@@ -130,7 +130,7 @@ final class Consuming {
     static void beforeTheTopicExists(Scenario s) throws Exception {
         DefaultMQPushConsumer consumer = s.pushConsumer("*");
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_LAST_OFFSET);
-        consumer.setPollNameServerInterval(600_000);
+        consumer.setPollNameServerInterval(Integer.getInteger("routePollMs"));
         List<MessageExt> received = Scenario.collect(consumer);
         Scenario.await("the consumer to join", () -> {
             try {
@@ -139,8 +139,8 @@ final class Consuming {
                 return false;
             }
         });
-        // Past the notices of its own joining.
-        Thread.sleep(3000);
+        // Past the rebalance of its own joining.
+        Thread.sleep(2000);
         s.producer.send(s.message("first"));
         Scenario.await("the first message", () -> received.size() == 1);
     }
