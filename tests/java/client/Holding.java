@@ -37,7 +37,7 @@ final class Holding {
         List<MessageExt> received = Scenario.collect(s.pushConsumer("*"));
         Scenario.await("four messages", () -> received.size() == 4);
         for (MessageExt message : received) {
-            // Java's timers may fire up to a second early.
+            // Java rounds its timers down to the second.
             Scenario.expect(true, message.getStoreTimestamp() >= sent + 1000);
             s.observe(message);
         }
