@@ -1,5 +1,6 @@
 //! The hypergol process. `docs/architecture.md` is the map.
 
+mod access;
 mod cli;
 mod control;
 mod core;

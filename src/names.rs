@@ -7,6 +7,7 @@ use crate::refusal::{Refusal, refuse};
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
+pub const REPLY_SUFFIX: &str = "_REPLY_TOPIC";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 /// Gets a copy of each transaction that has used up its checks.
 pub const EXHAUSTED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";

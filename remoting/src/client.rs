@@ -10,6 +10,7 @@ use crate::fields::{FieldError, ToFields};
 use crate::frame::{Command, Decoder, Format, FrameError, Head, frame_len};
 use crate::headers::{OfQueue, OfTopic, OffsetReply, TEMPLATE_TOPIC, UpdateTopic, perm};
 use crate::lenient;
+use crate::signature::Credentials;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than the longest long poll that stock clients ask for.
@@ -63,6 +64,7 @@ pub fn dial(address: &str) -> Result<TcpStream, ClientError> {
 #[derive(Debug)]
 pub struct Client {
     pub format: Format,
+    pub credentials: Option<Credentials>,
     stream: BufReader<TcpStream>,
     last_opaque: i32,
     frame: Vec<u8>,
@@ -77,6 +79,7 @@ impl Client {
         let stream = BufReader::new(stream);
         Ok(Self {
             format: Format::Json,
+            credentials: None,
             stream,
             last_opaque: 0,
             frame: Vec::new(),
@@ -93,6 +96,9 @@ impl Client {
         self.last_opaque = self.last_opaque.wrapping_add(1);
         self.frame.clear();
         Head::request(self.format, code, self.last_opaque).encode(&mut self.frame, fields, body);
+        if let Some(credentials) = &self.credentials {
+            self.frame = credentials.sign(&self.frame)?;
+        }
         self.stream.get_mut().write_all(&self.frame)?;
         Ok(self.last_opaque)
     }

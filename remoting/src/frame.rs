@@ -158,6 +158,10 @@ impl<'a> Command<'a> {
         parsed.fields.iter().map(move |&(key, value)| (parsed.text(header, key), parsed.text(header, value)))
     }
 
+    pub fn raw_field(&self, key: &str) -> Option<&'a [u8]> {
+        self.raw_fields().find(|(found, _)| *found == key.as_bytes()).map(|(_, value)| value)
+    }
+
     #[inline]
     pub fn fields<T: FromFields<'a>>(&self) -> Result<T, FieldError> {
         T::from_fields(self.raw_fields())

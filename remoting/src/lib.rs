@@ -19,5 +19,6 @@ pub mod properties;
 pub mod reader;
 pub mod record;
 mod scan;
+pub mod signature;
 
 pub use frame::{Command, Decoder, Format, FrameError, Head};

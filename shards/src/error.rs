@@ -7,6 +7,6 @@ pub enum StoreError {
     Io(#[from] io::Error),
     #[error("{file} has format version {found}, and this release reads up to {supported}; upgrade hypergol")]
     NewerFormat { file: String, found: u32, supported: u32 },
-    #[error("{file} is damaged: {what}")]
+    #[error("{file} is damaged: {what}. See hypergol store verify")]
     Damaged { file: String, what: String },
 }

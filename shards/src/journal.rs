@@ -11,8 +11,7 @@ use crate::ids::{GroupId, GroupQueue, LogPosition, QueueKey};
 use crate::log::batch::Extent;
 use crate::request::{Completion, Outcome, Ticket};
 
-/// A page takes no more rows once it is this long. Each batch carries one page.
-pub const PAGE_BYTES: usize = 128 << 10;
+const MAX_PAGE_BYTES: usize = 128 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Row<'a> {
@@ -34,6 +33,12 @@ pub enum Row<'a> {
     Held(Held),
     /// A held message was rolled back or recalled.
     Dropped(LogPosition),
+    /// An operator has agreed that consumers skip these damaged offsets.
+    GivenUp {
+        queue: QueueKey,
+        from: u64,
+        to: u64,
+    },
 }
 
 /// A row that this release cannot have written.
@@ -78,6 +83,12 @@ impl<'a> Row<'a> {
                 out.put_u32(held.extent.len);
                 out.put_u32(held.extent.crc);
             }
+            Self::GivenUp { queue, from, to } => {
+                out.put_u8(8);
+                queue.encode(out);
+                out.put_u64(from);
+                out.put_u64(to);
+            }
             Self::Dropped(id) => {
                 out.put_u8(7);
                 out.put_u64(id.0);
@@ -104,6 +115,7 @@ impl<'a> Row<'a> {
                 Self::Held(held)
             }
             7 => Self::Dropped(LogPosition(reader.u64()?)),
+            8 => Self::GivenUp { queue: QueueKey::decode(reader)?, from: reader.u64()?, to: reader.u64()? },
             _ => return Err(BadRow),
         })
     }
@@ -123,12 +135,19 @@ pub struct Page {
     pub ends_checkpoint: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Journal {
+    /// Each batch carries one.
     pub pages: VecDeque<Page>,
+    /// A page takes no more rows once it is this long.
+    page_bytes: usize,
 }
 
 impl Journal {
+    pub fn new(segment_bytes: u64) -> Self {
+        Self { pages: VecDeque::new(), page_bytes: MAX_PAGE_BYTES.min(segment_bytes as usize / 128) }
+    }
+
     pub fn push(&mut self, row: Row<'_>) {
         if self.is_last_page_full() {
             self.pages.push_back(Page::default());
@@ -149,7 +168,7 @@ impl Journal {
     }
 
     fn is_last_page_full(&self) -> bool {
-        self.pages.back().is_some_and(|page| page.rows.len() >= PAGE_BYTES)
+        self.pages.back().is_some_and(|page| page.rows.len() >= self.page_bytes)
     }
 
     /// Whether another row would still go with the next batch.

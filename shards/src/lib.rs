@@ -16,13 +16,14 @@ mod index;
 mod journal;
 mod locks;
 mod log;
+pub mod offline;
 mod offsets;
 mod read;
 mod request;
 mod shard;
 mod signal;
-#[cfg(test)]
-mod sim;
+#[cfg(any(test, feature = "simulation"))]
+pub mod sim;
 pub mod uring;
 
 pub use error::StoreError;
@@ -32,7 +33,7 @@ pub use index::keys::Marks;
 pub use locks::LOCK_LIFETIME;
 pub use log::Flush;
 pub use request::*;
-pub use shard::{Config, Shard};
+pub use shard::{Config, Retention, Shard, WORKING_SEGMENTS};
 pub use signal::{Signal, first_of};
 
 /// Keys are ids that we assign, so a fixed seed is safe, and it keeps simulated runs repeatable.

@@ -44,6 +44,10 @@ impl Offsets {
         self.slots.keys().copied()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (GroupQueue, u64)> {
+        self.slots.iter().map(|(&key, slot)| (key, slot.offset))
+    }
+
     /// A commit overwrites, and so may move backwards.
     pub fn commit(&mut self, key: GroupQueue, offset: u64, now: Duration) {
         let current = self.get(key);

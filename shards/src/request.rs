@@ -1,7 +1,7 @@
 //! What can be asked of a shard, and what it answers. All of it may cross cores.
 
 use std::cell::RefCell;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::filter::Filter;
 use crate::held::Sort;
-use crate::ids::{GroupId, GroupQueue, Handle, QueueKey, TopicId};
+use crate::ids::{GroupId, GroupQueue, Handle, LogPosition, QueueKey, TopicId};
 use crate::index::keys::Marks;
 use crate::signal::Signal;
 
@@ -88,6 +88,11 @@ pub enum Request {
     },
     /// An [`Outcome::CheckBack`] has gone out to a producer. Not answered.
     CheckSent(Handle),
+    /// Has consumers skip damaged offsets. Answered with [`Outcome::Done`] once committed.
+    GiveUp {
+        queue: QueueKey,
+        offsets: Range<u64>,
+    },
     /// Drops the parked pulls of the ticket's client. Neither they nor this are answered.
     Forget,
 }
@@ -110,9 +115,18 @@ pub enum ResetTo {
 /// Each names something that the message must have, since a handle alone could be a guess.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
-    Commit { producer_group: SmallVec<[u8; 64]> },
-    Rollback { producer_group: SmallVec<[u8; 64]> },
-    Recall { topic: TopicId, unique_key: Bytes },
+    Commit {
+        producer_group: SmallVec<[u8; 64]>,
+    },
+    Rollback {
+        producer_group: SmallVec<[u8; 64]>,
+    },
+    Recall {
+        topic: TopicId,
+        unique_key: Bytes,
+    },
+    /// Only for a message whose record is damaged.
+    GiveUp,
 }
 
 #[derive(Debug, Clone)]
@@ -151,6 +165,11 @@ pub enum Content {
     },
     /// The well-formed body of a batch send. Its messages get consecutive offsets.
     Batch(Bytes),
+    /// A held message's record, as it is. Only retention makes these.
+    Stored {
+        id: LogPosition,
+        record: Bytes,
+    },
 }
 
 #[derive(Debug, Clone, Default)]
@@ -236,6 +255,8 @@ pub enum PullStatus {
 pub enum Refusal {
     #[error("the disk is full")]
     DiskFull,
+    #[error("unconsumed messages fill the broker's --retention-bytes")]
+    OverBudget,
     #[error("the topic has been deleted")]
     TopicGone,
     #[error("the batch would take more than {MAX_APPEND_BYTES} bytes once stored; send smaller ones")]

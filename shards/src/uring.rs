@@ -67,6 +67,10 @@ impl Folder {
     }
 }
 
+pub(crate) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    folder.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
 impl Disk for Folder {
     type File = DirectFile;
 
@@ -79,10 +83,7 @@ impl Disk for Folder {
     }
 
     async fn list(&self) -> io::Result<Vec<String>> {
-        self.blocking(|path| {
-            path.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-        })
-        .await
+        self.blocking(names_in).await
     }
 
     async fn open(&self, name: &str, access: Access) -> io::Result<DirectFile> {

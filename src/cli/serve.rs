@@ -7,10 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use clap::ValueEnum;
-use hypergol_shards::Flush;
+use hypergol_shards::host::PAGE_BYTES;
+use hypergol_shards::{Flush, Retention};
 
 use crate::server::resources::{self, CoreList};
-use crate::server::settings::{Advertise, MAX_DELAY, MIN_MEMORY_PER_CORE, Settings};
+use crate::server::settings::{Advertise, MAX_DELAY, MIN_MEMORY_PER_CORE, SEGMENT_SIZES, Settings};
+use crate::server::tls::Tls;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum FlushMode {
@@ -34,6 +36,18 @@ pub struct Args {
     /// When a message is acknowledged
     #[arg(long, value_enum, ignore_case = true, default_value_t = FlushMode::Sync)]
     flush: FlushMode,
+    /// How long messages are kept, consumed or not
+    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = retention_time)]
+    retention: Duration,
+    /// The most that the data folder may hold. Near it, consumed messages are dropped early; at it, sends are refused
+    #[arg(long, value_name = "SIZE")]
+    retention_bytes: Option<ByteSize>,
+    /// When space runs out, drop the oldest messages even if nobody has consumed them
+    #[arg(long)]
+    drop_unconsumed: bool,
+    /// The size of the log's files, which is also how much retention drops at a time
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = segment_size)]
+    segment_size: ByteSize,
     /// The address to listen on; 0.0.0.0 accepts other machines
     #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::LOCALHOST.into())]
     listen: IpAddr,
@@ -49,6 +63,24 @@ pub struct Args {
     /// The HTTP port
     #[arg(long, value_name = "N", default_value_t = 5557)]
     http_port: u16,
+    /// The most connections at once, on the broker and the name server together
+    #[arg(long, value_name = "N", default_value_t = 50_000)]
+    max_connections: usize,
+    /// A TOML file of users and their rights. Every request must then be signed
+    #[arg(long, value_name = "FILE", conflicts_with = "allow_remote_admin")]
+    acl: Option<PathBuf>,
+    /// A PEM certificate chain, which turns TLS on for every port
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Accept plain text too, as while clients move to TLS
+    #[arg(long, requires = "tls_cert", conflicts_with = "tls_client_ca")]
+    tls_permissive: bool,
+    /// Accept only clients with a certificate from this PEM authority
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
     /// Let clients on other machines change or delete topics and groups, and reset offsets
     #[arg(long)]
     allow_remote_admin: bool,
@@ -68,6 +100,23 @@ pub struct Args {
 
 /// An alias, so that clap takes the list as one value.
 type DelayLevels = Vec<Duration>;
+
+fn retention_time(text: &str) -> anyhow::Result<Duration> {
+    let time = humantime::parse_duration(text)?;
+    ensure!((1..=u32::MAX.into()).contains(&time.as_secs()), "it must be from 1s to 100years");
+    Ok(time)
+}
+
+fn segment_size(text: &str) -> anyhow::Result<ByteSize> {
+    let size: ByteSize = text.parse().map_err(anyhow::Error::msg)?;
+    ensure!(
+        SEGMENT_SIZES.contains(&size),
+        "it must be from {} to {}",
+        SEGMENT_SIZES.start(),
+        SEGMENT_SIZES.end()
+    );
+    Ok(ByteSize(size.as_u64().next_multiple_of(PAGE_BYTES)))
+}
 
 fn delay(text: &str) -> anyhow::Result<Duration> {
     let delay = humantime::parse_duration(text)?;
@@ -100,6 +149,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     ensure!(!matches!(args.port, 1 | 2), "--port must be above 2, since the VIP port is two below it");
     let advertise =
         args.advertise.map(|text| Advertise::resolve(&text).with_context(|| format!("--advertise {text}")));
+    let tls = args.tls_cert.zip(args.tls_key).map(|(certificate, key)| {
+        Tls::load(&certificate, &key, args.tls_client_ca.as_deref(), args.tls_permissive)
+    });
     crate::server::run(Settings {
         data: args.data,
         cores,
@@ -108,12 +160,21 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             FlushMode::Sync => Flush::Sync,
             FlushMode::Async => Flush::Async,
         },
+        segment_size: args.segment_size,
+        retention: Retention {
+            age: args.retention,
+            max_bytes: args.retention_bytes.map(|size| size.as_u64()),
+            drops_unconsumed: args.drop_unconsumed,
+        },
         listen: args.listen,
         advertise: advertise.transpose()?,
         port: args.port,
         namesrv_port: args.namesrv_port,
         http_port: args.http_port,
+        max_connections: args.max_connections,
         allow_remote_admin: args.allow_remote_admin,
+        acl_file: args.acl,
+        tls: tls.transpose()?,
         delay_levels: args.delay_levels,
         transaction_timeout: args.transaction_timeout,
         transaction_check_interval: args.transaction_check_interval,

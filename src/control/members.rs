@@ -16,6 +16,7 @@ const CLIENT_LIFETIME: Duration = Duration::from_secs(120);
 #[derive(Debug)]
 struct Client {
     id: Arc<str>,
+    user: Option<Arc<str>>,
     producer_groups: Vec<Arc<str>>,
     consumer_groups: BTreeSet<Arc<str>>,
     last_heartbeat: Instant,
@@ -48,7 +49,14 @@ pub struct Members {
 }
 
 impl Members {
-    pub fn heartbeat(&mut self, client: ClientId, id: &str, producer_groups: Vec<Arc<str>>, now: Instant) {
+    pub fn heartbeat(
+        &mut self,
+        client: ClientId,
+        id: &str,
+        user: Option<Arc<str>>,
+        producer_groups: Vec<Arc<str>>,
+        now: Instant,
+    ) {
         let mut consumer_groups = BTreeSet::new();
         if let Some(known) = self.clients.remove(&client) {
             self.producers.set(client, &known.id, &known.producer_groups, false);
@@ -56,7 +64,12 @@ impl Members {
         }
         let id = id.into();
         self.producers.set(client, &id, &producer_groups, true);
-        self.clients.insert(client, Client { id, producer_groups, consumer_groups, last_heartbeat: now });
+        self.clients
+            .insert(client, Client { id, user, producer_groups, consumer_groups, last_heartbeat: now });
+    }
+
+    pub fn user_with_id(&self, id: &str) -> Option<&Arc<str>> {
+        self.clients.get(&self.producers.with_id(id)?)?.user.as_ref()
     }
 
     /// Follows the client's [`Self::heartbeat`].
@@ -182,7 +195,7 @@ mod tests {
             expression_type: "SQL92".into(),
             sub_version: client as i64,
         };
-        members.heartbeat(ClientId(client), id, vec!["p".into()], now);
+        members.heartbeat(ClientId(client), id, None, vec!["p".into()], now);
         let consumer = ConsumerData {
             group_name: "g".into(),
             message_model: MessageModel::Clustering,

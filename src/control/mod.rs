@@ -57,7 +57,8 @@ pub enum Command {
     },
     DeleteTopic(String),
     DeleteGroup(String),
-    Heartbeat(ClientId, Heartbeat),
+    /// With the user who signed it.
+    Heartbeat(ClientId, Heartbeat, Option<Arc<str>>),
     Leave {
         client: ClientId,
         producer_group: Option<String>,
@@ -192,13 +193,25 @@ impl Control {
             Command::UpdateGroup { config, may_change } => groups::update(draft, config, may_change)?,
             Command::DeleteTopic(name) => draft.delete_topic(&name),
             Command::DeleteGroup(name) => draft.delete_group(&name),
-            Command::Heartbeat(client, heartbeat) => {
+            Command::Heartbeat(client, heartbeat, user) => {
+                // Replies go to a client id, so taking another user's would take their replies.
+                if self
+                    .members
+                    .user_with_id(&heartbeat.client_id)
+                    .is_some_and(|owner| Some(owner) != user.as_ref())
+                {
+                    refuse!(
+                        NO_PERMISSION,
+                        "another user is connected with the client id {:?}",
+                        heartbeat.client_id
+                    );
+                }
                 let producer_groups = heartbeat
                     .producer_data_set
                     .into_iter()
                     .map(|producer| producer.group_name.into())
                     .collect();
-                self.members.heartbeat(client, &heartbeat.client_id, producer_groups, Instant::now());
+                self.members.heartbeat(client, &heartbeat.client_id, user, producer_groups, Instant::now());
                 // One bad group must not cost a client its others.
                 let joins = heartbeat
                     .consumer_data_set

@@ -10,6 +10,7 @@ use crate::refusal::{Refusal, refuse};
 use crate::server::settings::Settings;
 
 const MAX_TOPICS: usize = 200_000;
+const MAX_QUEUES: usize = 1_000_000;
 const MAX_ATTRIBUTES_BYTES: usize = 4096;
 const READ_WRITE: u8 = perm::READ | perm::WRITE;
 
@@ -18,7 +19,8 @@ fn with_queues(queues: u16, perm: u8) -> TopicSettings {
 }
 
 pub fn ensure_built_in(draft: &mut Draft, settings: &Settings) {
-    let (all, reply_topic) = (READ_WRITE | perm::INHERIT, format!("{}_REPLY_TOPIC", settings.cluster));
+    let (all, reply_topic) =
+        (READ_WRITE | perm::INHERIT, format!("{}{}", settings.cluster, names::REPLY_SUFFIX));
     for (name, queues, perm) in [
         (TEMPLATE_TOPIC, 8, all),
         // Tools and the proxy find brokers through these two.
@@ -41,6 +43,16 @@ pub fn ensure(draft: &mut Draft, name: &str, queues: u16) -> Result<(), Refusal>
 fn create(draft: &mut Draft, name: &str, settings: TopicSettings) -> Result<(), Refusal> {
     if draft.topic_count() >= MAX_TOPICS {
         refuse!(SYSTEM_ERROR, "the broker has reached its limit of {MAX_TOPICS} topics");
+    }
+    put(draft, name, settings)
+}
+
+fn put(draft: &mut Draft, name: &str, settings: TopicSettings) -> Result<(), Refusal> {
+    let wanted = usize::from(settings.read_queues.max(settings.write_queues));
+    if draft.queue_count() + wanted.saturating_sub(draft.topic(name).map_or(0, |topic| topic.queue_count()))
+        > MAX_QUEUES
+    {
+        refuse!(SYSTEM_ERROR, "the broker would pass its limit of {MAX_QUEUES} queues");
     }
     draft.put_topic(name, settings);
     Ok(())
@@ -80,7 +92,7 @@ pub fn update(
     match current {
         None => create(draft, name, settings)?,
         Some(current) if *current == settings => {}
-        Some(_) => may_change.map(|()| draft.put_topic(name, settings))?,
+        Some(_) => may_change.and_then(|()| put(draft, name, settings))?,
     }
     if write > read {
         tracing::warn!(

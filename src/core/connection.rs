@@ -1,25 +1,39 @@
 //! A client's connection: one task that reads requests. Replies are written by whoever completes them.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, Read};
+use std::io::{self, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
-use glommio::io::PollableFd;
 use hypergol_remoting::FrameError;
 use hypergol_remoting::record::Host;
 use hypergol_shards::{Outcome, Request, ShardId, Signal, Ticket};
 use slab::Slab;
 
-use super::input::Input;
+use super::budget::Budget;
+use super::input::{Input, MAX_READ_BYTES};
+use super::transport::Transport;
 use super::{ClientId, Core, Output};
 use crate::control::Command;
 use crate::handlers::{self, Awaited, Session};
-use crate::server::settings::Settings;
 
 /// While this much waits for the peer to take it, we read no requests and add no more messages to it.
 const MAX_UNSENT_BYTES: usize = 8 << 20;
+/// Besides pulls. Past it the connection is not read.
+const MAX_AWAITED: usize = 16_384;
+/// Sends wait this long for memory, which leaves a synchronous producer time to try another broker. It
+/// is measured in ticks of 100 ms, so the wait is 500 ms at most.
+const MAX_PAUSE: Duration = Duration::from_millis(400);
+/// A read's size while half-read frames have spent their share.
+const FRUGAL_READ_BYTES: usize = 2048;
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+const HALF_FRAME_LIMIT: Duration = Duration::from_secs(30);
+/// While a share is spent, this is how long a connection may hold part of it without getting on.
+const GRACE: Duration = Duration::from_millis(500);
+/// What getting on means for a frame.
+const LEAST_BYTES_PER_GRACE: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -27,9 +41,13 @@ pub enum Service {
     NameServer,
 }
 
-enum End {
-    Closed,
-    Garbled(FrameError),
+/// This connection's part of each of its core's shares.
+#[derive(Default)]
+struct Parts {
+    sends: Cell<usize>,
+    frame: Cell<usize>,
+    replies: Cell<usize>,
+    pulls: Cell<usize>,
 }
 
 pub struct Connection {
@@ -40,16 +58,26 @@ pub struct Connection {
     pub born_host: Host,
     pub store_host: Host,
     pub session: RefCell<Session>,
-    pub output: RefCell<Output>,
-    socket: PollableFd<TcpStream>,
+    output: RefCell<Output>,
+    transport: Transport,
+    budget: Rc<Budget>,
+    parts: Parts,
     /// The requests that are with a shard, by [`Ticket::request`].
     awaited: RefCell<Slab<Awaited>>,
-    awaited_pulls: Cell<usize>,
-    /// This connection's part of [`Core::unanswered_bytes`].
-    unanswered_bytes: Cell<usize>,
+    /// Its last read had a send.
+    is_sending: Cell<bool>,
+    /// It has waited for memory as long as it may, so its sends are refused.
+    is_shedding: Cell<bool>,
+    /// It is in the budget's queue.
+    is_waiting: Cell<bool>,
+    is_aborted: Cell<bool>,
     /// A task waits for the socket to take more.
-    blocked: Cell<bool>,
-    /// Raised when requests have been answered or bytes written.
+    is_blocked: Cell<bool>,
+    last_read: Cell<Instant>,
+    last_written: Cell<Instant>,
+    /// When the half-read frame last got on, and how much of it had arrived then.
+    frame_mark: Cell<(Instant, usize)>,
+    /// Raised when requests have been answered, bytes written or memory freed.
     progress: Signal,
 }
 
@@ -58,79 +86,133 @@ impl Connection {
         id: ClientId,
         socket: TcpStream,
         service: Service,
-        settings: &Settings,
+        core: &Core,
     ) -> io::Result<Rc<Self>> {
-        socket.set_nonblocking(true)?;
-        socket.set_nodelay(true)?;
-        let (peer, local_ip) = (socket.peer_addr()?, socket.local_addr()?.ip());
+        let (peer, local_ip, now) = (socket.peer_addr()?, socket.local_addr()?.ip(), core.budget.now());
         Ok(Rc::new(Self {
             id,
             service,
             peer,
             local_ip,
             born_host: peer.into(),
-            store_host: settings.store_host(local_ip),
+            store_host: core.node.settings.store_host(local_ip),
             session: RefCell::default(),
             output: RefCell::default(),
-            socket: PollableFd::new(socket)?,
+            transport: Transport::new(socket, core.node.settings.tls.clone())?,
+            budget: Rc::clone(&core.budget),
+            parts: Parts::default(),
             awaited: RefCell::default(),
-            awaited_pulls: Cell::new(0),
-            unanswered_bytes: Cell::new(0),
-            blocked: Cell::new(false),
+            is_sending: Cell::new(false),
+            is_shedding: Cell::new(false),
+            is_waiting: Cell::new(false),
+            is_aborted: Cell::new(false),
+            is_blocked: Cell::new(false),
+            last_read: Cell::new(now),
+            last_written: Cell::new(now),
+            frame_mark: Cell::new((now, 0)),
             progress: Signal::default(),
         }))
     }
 
     pub(super) async fn serve(self: Rc<Self>, core: Rc<Core>) {
-        if let End::Garbled(error) = self.read_requests(&core).await {
+        if let Err(error) = self.read_requests(&core).await {
             tracing::warn!("closing the connection from {}: {error}", self.peer);
+            // TLS may have an alert to send.
+            self.flush();
         }
+        self.budget.frames.set(&self.parts.frame, 0);
         if self.session.borrow().has_joined {
             drop(core.node.ask_control(Command::Disconnected(self.id)));
         }
         // A peer that has only shut its own side still gets its replies, except to long polls.
-        let abandoned_pulls = || if core.draining.get() { 0 } else { self.awaited_pulls.get() };
-        while self.awaited.borrow().len() > abandoned_pulls() || self.blocked.get() {
+        let abandoned_pulls = || if core.draining.get() { 0 } else { self.parts.pulls.get() };
+        while self.awaited.borrow().len() > abandoned_pulls() || self.is_blocked.get() {
             self.progress.wait().await;
         }
-        if self.awaited_pulls.get() > 0 {
+        if self.parts.pulls.get() > 0 {
             for shard in 0..core.node.catalog.load().shard_count() {
                 let ticket = Ticket { client: self.id.0, request: 0 };
                 core.parcels.borrow_mut().push(ShardId(shard as u8), ticket, Request::Forget);
             }
             core.send_parcels();
         }
+        self.budget.pulls.set(&self.parts.pulls, 0);
+        self.budget.replies.set(&self.parts.replies, 0);
         // Closing over unread bytes would reset the connection, and could cost the peer its last replies.
-        let _ = io::copy(&mut self.socket.get_ref().take(MAX_UNSENT_BYTES as u64), &mut io::sink());
-        core.connections.borrow_mut().remove(&self.id);
-        core.connection_closed.raise();
+        self.transport.discard(MAX_READ_BYTES as u64 * 4);
+        core.forget_connection(self.id);
     }
 
-    async fn read_requests(self: &Rc<Self>, core: &Core) -> End {
+    /// An error means that the peer broke the protocol.
+    async fn read_requests(self: &Rc<Self>, core: &Core) -> anyhow::Result<()> {
         let mut input = Input::default();
         loop {
-            while self.should_pause(core) {
-                self.progress.wait().await;
-            }
             // Waiting even if bytes are there already is what gives the rest of the core its turn.
-            if core.draining.get() || self.socket.readable().await.is_err() {
-                return End::Closed;
+            if core.draining.get()
+                || self.transport.readable().await.is_err()
+                || !self.wait_for_room(core, &input).await
+            {
+                return Ok(());
             }
-            let read = input.read(self.socket.get_ref(), &mut core.arena.borrow_mut());
+            let limit = if self.budget.frames.is_spent() { FRUGAL_READ_BYTES } else { MAX_READ_BYTES };
+            let read = input.read(&self.transport, &mut self.budget.arena.borrow_mut(), limit);
             let mut frames = match read {
                 Ok(Some(frames)) => frames,
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => return Err(error.into()),
                 Err(error)
                     if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
                 {
-                    continue;
+                    Bytes::new()
                 }
-                Ok(None) | Err(_) => return End::Closed,
+                Ok(None) | Err(_) => return Ok(()),
             };
-            if let Err(error) = self.handle_frames(core, &mut frames).await {
-                return End::Garbled(error);
-            }
+            let (now, read_len) = (self.budget.now(), frames.len());
+            self.last_read.set(now);
+            self.is_sending.set(false);
+            self.handle_frames(core, &mut frames).await?;
             input.keep(&frames);
+            self.budget.frames.set(&self.parts.frame, input.held_bytes());
+            let is_another_frame = frames.len() < read_len || input.arrived_bytes() == read_len;
+            if is_another_frame || input.arrived_bytes() >= self.frame_mark.get().1 + LEAST_BYTES_PER_GRACE {
+                self.frame_mark.set((now, input.arrived_bytes()));
+            }
         }
+    }
+
+    /// False means that the connection is to end instead.
+    async fn wait_for_room(self: &Rc<Self>, core: &Core, input: &Input) -> bool {
+        let (budget, since) = (&self.budget, self.budget.now());
+        loop {
+            if self.is_aborted.get() || core.draining.get() {
+                return false;
+            }
+            let lacks_room = self.is_sending.get() && budget.has_no_room_for_sends();
+            self.is_shedding.set(lacks_room && (self.is_shedding.get() || budget.now() >= since + MAX_PAUSE));
+            // One frame may always grow, or frames that have each taken part of the share would wait for ever.
+            let may_grow =
+                !(input.must_grow() && budget.frames.is_spent()) || core.takes_growth_turn(self.id);
+            if lacks_room && !self.is_shedding.get() || !may_grow {
+                if !self.is_waiting.replace(true) {
+                    budget.wait(self);
+                }
+            } else if !self.is_backlogged()
+                && self.awaited.borrow().len() < MAX_AWAITED + self.parts.pulls.get()
+            {
+                return true;
+            }
+            self.progress.wait().await;
+            // The wait was ours, and does not make the peer slow.
+            self.frame_mark.set((budget.now(), input.arrived_bytes()));
+        }
+    }
+
+    pub(super) fn resume(&self) {
+        self.is_waiting.set(false);
+        self.progress.raise();
+    }
+
+    pub(super) fn has_half_frame(&self) -> bool {
+        self.parts.frame.get() > 0
     }
 
     /// Handles the whole frames, and leaves the rest in `frames`.
@@ -142,46 +224,59 @@ impl Connection {
             self.flush();
             // Later requests wait for this one, so a topic's creation cannot reorder its first sends.
             let Some(errand) = outcome? else { return Ok(()) };
+            // A copy, so that the wait pins no shared buffer.
+            *frames = Bytes::copy_from_slice(frames);
             frames.advance(errand.run(core, self).await);
         }
     }
 
-    /// A connection without sends in flight goes on reading, so load does not hold up consumers.
-    fn should_pause(&self, core: &Core) -> bool {
-        let is_over_budget = core.unanswered_bytes.get() > core.node.settings.send_budget_per_core();
-        is_over_budget && self.unanswered_bytes.get() > 0 || self.is_backlogged()
+    /// Notes that the connection is a sender, and says whether there is memory for its send.
+    #[inline]
+    pub fn admits_send(&self) -> bool {
+        self.is_sending.set(true);
+        !(self.is_shedding.get() || self.budget.is_far_past_sends())
+    }
+
+    pub fn admits_pull(&self) -> bool {
+        !self.budget.pulls.is_spent()
     }
 
     pub fn is_backlogged(&self) -> bool {
-        self.output.borrow().unsent_bytes() > MAX_UNSENT_BYTES
+        self.parts.replies.get() > if self.budget.replies.is_spent() { 0 } else { MAX_UNSENT_BYTES }
+    }
+
+    /// Adds to what the next [`Self::flush`] writes.
+    #[inline]
+    pub fn write(&self, add: impl FnOnce(&mut Output)) {
+        let output = &mut *self.output.borrow_mut();
+        add(output);
+        self.budget.replies.set(&self.parts.replies, output.unsent_bytes());
     }
 
     /// Remembers how to reply to a request, until its ticket is completed.
     #[inline]
-    pub fn expect(&self, core: &Core, awaited: Awaited) -> Ticket {
-        core.unanswered_bytes.update(|bytes| bytes + awaited.held_bytes());
-        self.unanswered_bytes.update(|bytes| bytes + awaited.held_bytes());
-        self.awaited_pulls.update(|pulls| pulls + usize::from(awaited.is_pull()));
+    pub fn expect(&self, awaited: Awaited) -> Ticket {
+        self.budget.sends.set(&self.parts.sends, self.parts.sends.get() + awaited.held_bytes());
+        self.budget.pulls.set(&self.parts.pulls, self.parts.pulls.get() + usize::from(awaited.is_pull()));
         Ticket { client: self.id.0, request: self.awaited.borrow_mut().insert(awaited) as u32 }
     }
 
     #[inline]
     pub(super) fn complete(&self, core: &Core, request: u32, outcome: Outcome) {
         let awaited = self.awaited.borrow_mut().remove(request as usize);
-        core.unanswered_bytes.update(|bytes| bytes - awaited.held_bytes());
-        self.unanswered_bytes.update(|bytes| bytes - awaited.held_bytes());
-        self.awaited_pulls.update(|pulls| pulls - usize::from(awaited.is_pull()));
+        self.budget.sends.set(&self.parts.sends, self.parts.sends.get() - awaited.held_bytes());
+        self.budget.pulls.set(&self.parts.pulls, self.parts.pulls.get() - usize::from(awaited.is_pull()));
         awaited.reply(core, self, outcome);
     }
 
     /// Writes what the socket takes now, and leaves the rest to a task that lives until it is out.
     pub(super) fn flush(self: &Rc<Self>) {
-        if !self.blocked.get() && !self.write() {
-            self.blocked.set(true);
+        if !self.is_blocked.get() && !self.write_out() {
+            self.is_blocked.set(true);
             let connection = Rc::clone(self);
             let finish = async move {
-                while connection.socket.writable().await.is_ok() && !connection.write() {}
-                connection.blocked.set(false);
+                while connection.transport.writable().await.is_ok() && !connection.write_out() {}
+                connection.is_blocked.set(false);
             };
             glommio::spawn_local(finish).detach();
         }
@@ -189,9 +284,15 @@ impl Connection {
     }
 
     /// False means that the socket is full.
-    fn write(&self) -> bool {
+    fn write_out(&self) -> bool {
+        let mut outcome = Ok(());
+        self.write(|output| {
+            if output.unsent_bytes() > 0 {
+                self.last_written.set(self.budget.now());
+            }
+            outcome = output.write_to(&self.transport).and_then(|()| (&self.transport).flush());
+        });
         self.progress.raise();
-        let outcome = self.output.borrow_mut().write_to(self.socket.get_ref());
         match outcome {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
             Err(_) => self.abort(),
@@ -200,13 +301,45 @@ impl Connection {
         true
     }
 
-    /// Ends the connection at once. Its task sees the end of the stream, and cleans up.
+    /// Closes the connection if it is idle or holds memory that others need, and frees what it can spare.
+    pub(super) fn look_over(&self) {
+        let (budget, now) = (&self.budget, self.budget.now());
+        let (unread_for, unwritten_for) = (now - self.last_read.get(), now - self.last_written.get());
+        let is_half_read = self.has_half_frame() && !self.is_waiting.get();
+        let cause = if is_half_read
+            && (unread_for > HALF_FRAME_LIMIT
+                || budget.frames.is_spent() && now - self.frame_mark.get().0 > GRACE)
+        {
+            Some("its frame is arriving too slowly")
+        } else if self.is_blocked.get() && budget.replies.is_spent() && unwritten_for > GRACE {
+            Some("it does not read its replies, and memory is short")
+        } else {
+            (unread_for.min(unwritten_for) > IDLE_LIMIT).then_some("it has been idle for 120 s")
+        };
+        match cause {
+            Some(_) if self.is_aborted.get() => {}
+            Some(cause) => {
+                tracing::info!("closing the connection from {}: {cause}", self.peer);
+                self.abort();
+            }
+            None if unwritten_for > GRACE => {
+                self.write(Output::unpin);
+                self.awaited.borrow_mut().shrink_to_fit();
+            }
+            None => {}
+        }
+    }
+
+    /// Ends the connection at once. Its task sees that, and cleans up.
     pub fn abort(&self) {
-        self.output.take();
-        let _ = self.socket.get_ref().shutdown(Shutdown::Both);
+        self.is_aborted.set(true);
+        self.write(|output| *output = Output::default());
+        self.transport.shutdown(Shutdown::Both);
+        self.progress.raise();
     }
 
     pub(super) fn stop_reading(&self) {
-        let _ = self.socket.get_ref().shutdown(Shutdown::Read);
+        self.transport.shutdown(Shutdown::Read);
+        self.progress.raise();
     }
 }

@@ -3,14 +3,17 @@
 //! No task here runs for long without waiting on the ring: a connection reads once and then waits to be
 //! readable again. So the reactor turns often, and each turn delivers the mail, however busy the core is.
 
+mod budget;
 mod connection;
 mod input;
 mod node;
 mod output;
+mod transport;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use futures::channel::mpsc;
@@ -19,10 +22,10 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 use hypergol_shards::uring::{Folder, SystemClock};
 use hypergol_shards::{Completion, Config, Outbox, Outcome, Request, ShardId, Signal, Ticket, first_of};
 
+use self::budget::Budget;
 pub use self::connection::{Connection, Service};
-use self::input::ReadArena;
 pub use self::node::{ClientId, CoreId, Inbox, Mail, Node};
-use self::output::Output;
+pub use self::output::Output;
 use crate::handlers::{self, Scratch};
 
 type Shard = hypergol_shards::Shard<Folder, SystemClock>;
@@ -55,11 +58,11 @@ pub struct Core {
     shards: HashMap<ShardId, Shard>,
     connections: RefCell<HashMap<ClientId, Rc<Connection>>>,
     connections_ever: Cell<u64>,
-    arena: RefCell<ReadArena>,
+    budget: Rc<Budget>,
+    /// Whose frame may grow although that share is spent.
+    growth_turn: Cell<Option<ClientId>>,
     pub scratch: RefCell<Scratch>,
     pub parcels: RefCell<Parcels>,
-    /// The bytes of the sends that this core has read and not yet answered.
-    unanswered_bytes: Cell<usize>,
     draining: Cell<bool>,
     connection_closed: Signal,
 }
@@ -85,14 +88,14 @@ pub async fn run(
     }
     let core = Rc::new(Core {
         id,
+        budget: Rc::new(Budget::new(&node.settings)),
+        growth_turn: Cell::new(None),
         node,
         shards,
         connections: RefCell::default(),
         connections_ever: Cell::new(0),
-        arena: RefCell::default(),
         scratch: RefCell::default(),
         parcels: RefCell::default(),
-        unanswered_bytes: Cell::new(0),
         draining: Cell::new(false),
         connection_closed: Signal::default(),
     });
@@ -100,6 +103,7 @@ pub async fn run(
     // Each is a task of its own, so that the scheduler runs them in the order in which they are woken.
     glommio::spawn_local(Rc::clone(&core).route_completions(outbox)).detach();
     glommio::spawn_local(Rc::clone(&core).read_mail(inbox)).detach();
+    glommio::spawn_local(Rc::clone(&core).keep_house()).detach();
     let shards = core.shards.keys().map(|&id| {
         let core = Rc::clone(&core);
         glommio::spawn_local(async move { core.shards[&id].run().await })
@@ -124,10 +128,13 @@ impl Core {
                         self.id,
                         self.connections_ever.replace(self.connections_ever.get() + 1),
                     );
-                    // This fails if the peer has left already.
-                    if let Ok(connection) = Connection::new(id, socket, service, &self.node.settings) {
-                        self.connections.borrow_mut().insert(id, Rc::clone(&connection));
-                        glommio::spawn_local(connection.serve(Rc::clone(&self))).detach();
+                    match Connection::new(id, socket, service, &self) {
+                        Ok(connection) => {
+                            self.connections.borrow_mut().insert(id, Rc::clone(&connection));
+                            glommio::spawn_local(connection.serve(Rc::clone(&self))).detach();
+                        }
+                        // The peer has left already.
+                        Err(_) => self.forget_connection(id),
                     }
                 }
                 Mail::Requests(shard, requests) => self.shards[&shard].submit(requests),
@@ -185,6 +192,7 @@ impl Core {
         }
         self.send_parcels();
         touched.drain(..).for_each(|connection| connection.flush());
+        self.budget.wake_some();
     }
 
     /// Hands the gathered requests to their shards. Each path is first in, first out, so one
@@ -198,6 +206,21 @@ impl Core {
                 None => self.node.post(self.node.core_of(id), Mail::Requests(id, hand_over(parcel))),
             }
         }
+    }
+
+    fn takes_growth_turn(&self, id: ClientId) -> bool {
+        let holder = self
+            .growth_turn
+            .get()
+            .filter(|&holder| self.connection(holder).is_some_and(|holder| holder.has_half_frame()));
+        self.growth_turn.set(holder.or(Some(id)));
+        self.growth_turn.get() == Some(id)
+    }
+
+    fn forget_connection(&self, id: ClientId) {
+        self.connections.borrow_mut().remove(&id);
+        self.node.connection_count.fetch_sub(1, Ordering::Relaxed);
+        self.connection_closed.raise();
     }
 
     fn connection(&self, id: ClientId) -> Option<Rc<Connection>> {

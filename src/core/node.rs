@@ -2,13 +2,15 @@
 
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use futures::channel::{mpsc, oneshot};
 use hypergol_shards::catalog::SharedCatalog;
 use hypergol_shards::{Completion, Request, ShardId, Ticket};
 
 use super::Service;
+use crate::access::Users;
 use crate::control::{Answer, Asker, Command, Commands, Producers};
 use crate::handlers::Push;
 use crate::server::settings::Settings;
@@ -55,6 +57,9 @@ pub struct Node {
     pub settings: Settings,
     pub catalog: SharedCatalog,
     pub producers: ArcSwap<Producers>,
+    /// `None` without access control.
+    pub users: ArcSwapOption<Users>,
+    pub connection_count: AtomicUsize,
     mailboxes: Vec<mpsc::UnboundedSender<Mail>>,
     control: mpsc::UnboundedSender<(Command, Asker)>,
 }
@@ -64,7 +69,15 @@ impl Node {
         let (mailboxes, inboxes) = settings.cores.iter().map(|_| mpsc::unbounded()).unzip();
         let (control, commands) = mpsc::unbounded();
         (
-            Arc::new(Self { settings, catalog, producers: ArcSwap::default(), mailboxes, control }),
+            Arc::new(Self {
+                settings,
+                catalog,
+                producers: ArcSwap::default(),
+                users: ArcSwapOption::empty(),
+                connection_count: AtomicUsize::new(0),
+                mailboxes,
+                control,
+            }),
             inboxes,
             commands,
         )

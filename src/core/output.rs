@@ -42,6 +42,17 @@ impl Output {
         self.text.len() - self.text_sent + self.slice_bytes
     }
 
+    /// Lets go of the cache buffers that its slices keep whole, and of spare capacity.
+    pub fn unpin(&mut self) {
+        if !self.slices.is_empty() {
+            let mut copy = Vec::with_capacity(self.unsent_bytes());
+            self.write_to(&mut copy).expect("a vector takes everything");
+            self.text = copy;
+        }
+        self.text.shrink_to_fit();
+        self.slices.shrink_to_fit();
+    }
+
     /// Writes until all is out or the socket refuses.
     pub fn write_to(&mut self, mut socket: impl Write) -> io::Result<()> {
         while self.unsent_bytes() > 0 {

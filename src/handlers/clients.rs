@@ -12,10 +12,12 @@ use hypergol_shards::filter::{Filter, Selector};
 use hypergol_shards::{GroupId, GroupQueue, LOCK_LIFETIME};
 
 use super::{Call, Handled, Next};
+use crate::access::Right;
 use crate::control::Command;
 use crate::names;
 use crate::refusal::{Refusal, refuse};
 
+const MAX_GROUPS: usize = 1024;
 const MAX_EXPRESSION_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
@@ -39,6 +41,8 @@ impl Subscription {
 #[derive(Debug, Default)]
 pub struct Session {
     pub has_joined: bool,
+    /// Who signed the last one.
+    pub(super) access_key: Option<Arc<str>>,
     /// For our requests to the client.
     pub(super) format: Format,
     /// When each lock was last granted over this connection.
@@ -72,9 +76,28 @@ pub(super) fn parse_filter(expression_type: &str, expression: &str) -> Result<Fi
 }
 
 pub(super) fn heartbeat(call: &Call<'_>) -> Handled {
-    let heartbeat: Heartbeat = serde_json::from_slice(call.command.body)?;
+    let heartbeat: Heartbeat = call.json_body()?;
     names::check_client_id(&heartbeat.client_id)?;
     let session = &mut *call.connection.session.borrow_mut();
+    let new_groups = heartbeat
+        .consumer_data_set
+        .iter()
+        .filter(|consumer| !session.subscriptions.contains_key(&consumer.group_name));
+    if (session.subscriptions.len() + new_groups.count()).max(heartbeat.producer_data_set.len()) > MAX_GROUPS
+    {
+        refuse!(
+            INVALID_PARAMETER,
+            "a connection may be in {MAX_GROUPS} groups of consumers, and as many of producers"
+        );
+    }
+    for consumer in &heartbeat.consumer_data_set {
+        call.permit(Right::Group, &consumer.group_name)?;
+        consumer
+            .subscription_data_set
+            .iter()
+            .try_for_each(|data| call.permit(Right::Subscribe, &data.topic))?;
+    }
+    session.access_key = call.user.map(|user| Arc::clone(&user.access_key));
     session.has_joined = true;
     session.format = call.command.head.format;
     for consumer in &heartbeat.consumer_data_set {
@@ -88,12 +111,12 @@ pub(super) fn heartbeat(call: &Call<'_>) -> Handled {
         session.subscriptions.insert(consumer.group_name.clone(), subscriptions.collect());
     }
     // The reply does not offer heartbeat V2, so clients always send their subscriptions.
-    Ok(Next::ask(Command::Heartbeat(call.connection.id, heartbeat)))
+    Ok(Next::ask(Command::Heartbeat(call.connection.id, heartbeat, session.access_key.clone())))
 }
 
 /// Clients ask this as they start, so that a bad selector stops them there.
 pub(super) fn check_subscription(call: &Call<'_>) -> Handled {
-    let data = serde_json::from_slice::<CheckClientConfig>(call.command.body)?.subscription_data;
+    let data = call.json_body::<CheckClientConfig>()?.subscription_data;
     parse_filter(&data.expression_type, &data.sub_string)?;
     call.succeed(&(), &[])
 }
@@ -108,5 +131,6 @@ pub(super) fn unregister(call: &Call<'_>) -> Handled {
 
 pub(super) fn list_consumers(call: &Call<'_>) -> Handled {
     let header: OfGroup<'_> = call.command.fields()?;
+    call.permit(Right::Group, header.group)?;
     Ok(Next::ask(Command::ListConsumers(header.group.to_owned())))
 }

@@ -4,10 +4,12 @@ use hypergol_remoting::bodies::GroupConfig;
 use hypergol_remoting::headers::{DeleteGroup, GetGroup};
 
 use super::{Call, Handled, Next};
+use crate::access::Right;
 use crate::control::Command;
 
 pub(super) fn get(call: &Call<'_>) -> Handled {
     let name = call.command.fields::<GetGroup<'_>>()?.group;
+    call.permit(Right::Group, name)?;
     match call.catalog.group(name) {
         Some(group) => call.succeed_with_json(&GroupConfig {
             group_name: name.to_owned(),
@@ -18,7 +20,8 @@ pub(super) fn get(call: &Call<'_>) -> Handled {
 }
 
 pub(super) fn update(call: &Call<'_>) -> Handled {
-    let config = serde_json::from_slice(call.command.body)?;
+    call.check_creator()?;
+    let config = call.json_body()?;
     Ok(Next::ask(Command::UpdateGroup { config, may_change: call.check_admin() }))
 }
 

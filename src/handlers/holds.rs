@@ -13,6 +13,7 @@ use hypergol_shards::{Handle, Outcome, Request, Sort, TopicId, Verdict};
 
 use super::reply::unexpected;
 use super::{Call, Handled};
+use crate::access::Right;
 use crate::core::Node;
 use crate::refusal::{Refusal, refuse};
 use crate::server::settings::{MAX_DELAY, Settings};
@@ -183,6 +184,7 @@ pub fn recall_handle(
 
 pub(super) fn recall(call: &Call<'_>) -> Handled {
     let header: Recall<'_> = call.command.fields()?;
+    call.permit(Right::Publish, header.topic)?;
     let topic = call.topic(header.topic)?;
     let text = URL_SAFE_NO_PAD
         .decode(header.handle.trim_end_matches('='))

@@ -10,8 +10,10 @@ use hypergol_shards::{GroupQueue, Outcome, Request, ShardId};
 
 use super::reply::unexpected;
 use super::{Call, Handled, Next};
+use crate::access::Right;
 use crate::control::Command;
 use crate::names;
+use crate::refusal::Refusal;
 
 /// The queues of a request that are ours.
 struct Wanted {
@@ -34,9 +36,16 @@ impl Wanted {
     }
 }
 
-pub(super) fn lock(call: &Call<'_>) -> Handled {
-    let request: LockRequest = serde_json::from_slice(call.command.body)?;
+fn permitted_request(call: &Call<'_>) -> Result<LockRequest, Refusal> {
+    let request: LockRequest = call.json_body()?;
     names::check_client_id(&request.client_id)?;
+    call.permit(Right::Group, &request.consumer_group)?;
+    request.mq_set.iter().try_for_each(|queue| call.permit(Right::Subscribe, &queue.topic))?;
+    Ok(request)
+}
+
+pub(super) fn lock(call: &Call<'_>) -> Handled {
+    let request = permitted_request(call)?;
     let Some(group) = call.catalog.group(&request.consumer_group) else {
         return Ok(Next::create(Command::AutoCreateGroup(request.consumer_group)));
     };
@@ -61,7 +70,7 @@ pub(super) fn lock(call: &Call<'_>) -> Handled {
 }
 
 pub(super) fn unlock(call: &Call<'_>) -> Handled {
-    let request: LockRequest = serde_json::from_slice(call.command.body)?;
+    let request = permitted_request(call)?;
     // A group that does not exist holds no locks.
     let Some(group) = call.catalog.group(&request.consumer_group) else { return call.succeed(&(), &[]) };
     let (Wanted { queues, by_shard }, owner) =

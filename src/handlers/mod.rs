@@ -16,6 +16,8 @@ mod send;
 mod topics;
 mod transactions;
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use hypergol_remoting::code::{request, response};
 use hypergol_remoting::frame::first_frame;
@@ -29,9 +31,12 @@ pub use self::push::Push;
 pub use self::reply::Awaited;
 use self::reply::Responder;
 pub use self::transactions::on_check_back;
+use crate::access::{self, Right, User};
 use crate::control;
 use crate::core::{Connection, Core, Service};
 use crate::refusal::{Refusal, refuse};
+
+const MAX_JSON_BODY_BYTES: usize = 2 << 20;
 
 /// A core's reusable buffers.
 #[derive(Default)]
@@ -46,6 +51,8 @@ struct Call<'a> {
     responder: Responder<'a>,
     catalog: &'a Catalog,
     command: Command<'a>,
+    /// Who signed it, on a broker with access control.
+    user: Option<&'a Arc<User>>,
     /// The buffer that the command's body is a slice of.
     frames: &'a Bytes,
 }
@@ -99,22 +106,29 @@ pub fn handle_frames(
     connection: &Connection,
     frames: &Bytes,
 ) -> (usize, Result<Option<Errand>, FrameError>) {
-    let catalog = core.node.catalog.load();
+    let (catalog, users) = (core.node.catalog.load(), core.node.users.load());
     let Scratch { decoder, sends, .. } = &mut *core.scratch.borrow_mut();
     let mut handled = 0;
     let mut handle_all = || {
         while let Some(frame) = first_frame(&frames[handled..])? {
             let command = decoder.decode(frame)?;
             let head = command.head;
-            let call =
-                Call { responder: Responder { core, connection, head }, catalog: &catalog, command, frames };
+            let responder = Responder { core, connection, head };
+            // Nothing that we ask of a client depends on its reply.
+            if head.is_response() {
+                handled += frame.len();
+                continue;
+            }
+            let user = users.as_ref().map(|users| users.signer_of(&command)).transpose();
             let errand =
                 |command, then_again| Ok(Some(Errand { head, frame_len: frame.len(), command, then_again }));
-            match dispatch(&call, sends) {
+            match user.and_then(|user| {
+                dispatch(&Call { responder, catalog: &catalog, command, user, frames }, sends)
+            }) {
                 Ok(Next::Nothing) => {}
                 Ok(Next::Ask(command)) => return errand(command, false),
                 Ok(Next::Create(command)) => return errand(command, true),
-                Err(refusal) => call.refuse(&refusal),
+                Err(refusal) => responder.refuse(&refusal),
             }
             handled += frame.len();
         }
@@ -129,10 +143,6 @@ fn dispatch(call: &Call<'_>, sends: &mut send::Scratch) -> Handled {
     use Service::{Broker, NameServer};
     use request::*;
 
-    // Nothing that we ask of a client depends on its reply.
-    if call.command.head.is_response() {
-        return Ok(Next::Nothing);
-    }
     match (call.connection.service, call.command.head.code) {
         (Broker, SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE) => send::send(call, sends),
         (Broker, PULL_MESSAGE | LITE_PULL_MESSAGE) => pull::pull(call),
@@ -197,12 +207,41 @@ impl<'a> Call<'a> {
         Ok(known.ok_or(hypergol_shards::Refusal::NoSuchMessage)?)
     }
 
+    #[inline]
+    fn permit(&self, right: Right, name: &str) -> Result<(), Refusal> {
+        access::permit(self.user, right, name)
+    }
+
+    fn permit_consumer(&self, group: &str, topic: &str) -> Result<(), Refusal> {
+        self.permit(Right::Group, group).and(self.permit(Right::Subscribe, topic))
+    }
+
+    /// The parser itself refuses more than 128 levels of nesting in what it keeps.
+    fn json_body<T: serde::de::DeserializeOwned>(&self) -> Result<T, Refusal> {
+        if self.command.body.len() > MAX_JSON_BODY_BYTES {
+            refuse!(INVALID_PARAMETER, "the request's body is longer than {MAX_JSON_BODY_BYTES} bytes");
+        }
+        Ok(serde_json::from_slice(self.command.body)?)
+    }
+
+    /// For requests that create by hand. Without access control anyone may, as any send can create too.
+    fn check_creator(&self) -> Result<(), Refusal> {
+        self.user.map_or(Ok(()), |_| self.check_admin())
+    }
+
     /// For requests that destroy data or change settings.
     fn check_admin(&self) -> Result<(), Refusal> {
+        if let Some(user) = self.user {
+            return if user.admin {
+                Ok(())
+            } else {
+                refuse!(NO_PERMISSION, "the user {:?} is not an admin", user.access_key)
+            };
+        }
         if !(self.settings().allow_remote_admin || self.connection.peer.ip().to_canonical().is_loopback()) {
             refuse!(
                 NO_PERMISSION,
-                "only the broker's own machine may do that, unless it runs with --allow-remote-admin"
+                "only the broker's own machine may do that, unless it runs with --acl or --allow-remote-admin"
             );
         }
         Ok(())

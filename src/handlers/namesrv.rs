@@ -63,6 +63,7 @@ pub(super) fn cluster_info(call: &Call<'_>) -> Handled {
 
 /// Tools ask for this after they have deleted the topic on the broker, which took the route with it.
 pub(super) fn delete_route(call: &Call<'_>) -> Handled {
+    call.check_creator()?;
     if let Some(topic) = call.catalog.topic(call.command.fields::<OfTopic<'_>>()?.topic) {
         refuse!(SYSTEM_ERROR, "the topic {} still exists; delete it on the broker", topic.name);
     }

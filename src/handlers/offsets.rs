@@ -9,6 +9,7 @@ use hypergol_shards::{Boundary, Fallback, GroupQueue, Outcome, QueueKey, Request
 
 use super::reply::{Shape, unexpected};
 use super::{Call, Handled, locate};
+use crate::access::Right;
 use crate::refusal::{Refusal, refuse};
 
 pub(super) fn none_stored() -> Refusal {
@@ -17,6 +18,7 @@ pub(super) fn none_stored() -> Refusal {
 
 pub(super) fn query(call: &Call<'_>) -> Handled {
     let header: QueryConsumerOffset<'_> = call.command.fields()?;
+    call.permit_consumer(header.group, header.topic)?;
     let (queue, shard) = call.find_queue(header.topic, header.queue_id).ok_or_else(none_stored)?;
     let (group, topic) = (call.catalog.group(header.group), call.topic(header.topic)?);
     let fallback = match group {
@@ -65,6 +67,7 @@ pub(super) fn reset(call: &Call<'_>) -> Handled {
 
 pub(super) fn update(call: &Call<'_>) -> Handled {
     let header: UpdateConsumerOffset<'_> = call.command.fields()?;
+    call.permit_consumer(header.group, header.topic)?;
     let group = call.catalog.group(header.group).ok_or_else(|| Refusal::no_such_group(header.group))?.id;
     let topic = call.topic(header.topic)?;
     let Some((queue, shard)) = call.find_queue(header.topic, header.queue_id) else {
@@ -84,6 +87,7 @@ pub(super) fn update(call: &Call<'_>) -> Handled {
 /// As in Java, a queue that does not exist reads as an empty one, here and below.
 pub(super) fn of_queue(call: &Call<'_>, request: fn(QueueKey) -> Request) -> Handled {
     let header: OfQueue<'_> = call.command.fields()?;
+    call.permit(Right::Inspect, header.topic)?;
     match call.find_queue(header.topic, header.queue_id) {
         Some((queue, shard)) => call.submit(shard, request(queue), Shape::Plain),
         None => call.succeed(&OffsetReply { offset: 0 }, &[]),
@@ -92,6 +96,7 @@ pub(super) fn of_queue(call: &Call<'_>, request: fn(QueueKey) -> Request) -> Han
 
 pub(super) fn earliest_time(call: &Call<'_>) -> Handled {
     let header: OfQueue<'_> = call.command.fields()?;
+    call.permit(Right::Inspect, header.topic)?;
     match call.find_queue(header.topic, header.queue_id) {
         Some((queue, shard)) => call.submit(shard, Request::EarliestTime(queue), Shape::Plain),
         None => call.succeed(&TimeReply { time_ms: -1 }, &[]),
@@ -100,6 +105,7 @@ pub(super) fn earliest_time(call: &Call<'_>) -> Handled {
 
 pub(super) fn search(call: &Call<'_>) -> Handled {
     let header: SearchOffset<'_> = call.command.fields()?;
+    call.permit(Right::Inspect, header.topic)?;
     let is_upper = header.boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
     let boundary = if is_upper { Boundary::Upper } else { Boundary::Lower };
     match call.find_queue(header.topic, header.queue_id) {

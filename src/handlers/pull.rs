@@ -17,6 +17,10 @@ use crate::refusal::{Refusal, refuse};
 
 pub(super) fn pull(call: &Call<'_>) -> Handled {
     let header: PullMessage<'_> = call.command.fields()?;
+    call.permit_consumer(header.group, header.topic)?;
+    if !call.connection.admits_pull() {
+        refuse!(SYSTEM_BUSY, "the broker is overloaded: waiting pulls have spent their share of --memory");
+    }
     let topic = call.topic(header.topic)?;
     check_readable(topic)?;
     let (queue, shard) = locate(topic, header.queue_id, topic.settings.read_queues)?;

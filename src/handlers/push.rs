@@ -31,14 +31,14 @@ impl Push {
                 write(connection, request::NOTIFY_CONSUMER_IDS_CHANGED, &OfGroup { group: &group }, &[])
             }
             Self::Check(check) => transactions::send_check(core, connection, &check),
-            Self::Reply(frame) => connection.output.borrow_mut().push_slice(frame.into()),
+            Self::Reply(frame) => connection.write(|output| output.push_slice(frame.into())),
         }
     }
 }
 
 pub(super) fn write(connection: &Connection, code: i32, fields: &impl ToFields, body: &[u8]) {
     let head = Head::request(connection.session.borrow().format, code, 0).oneway();
-    head.encode(connection.output.borrow_mut().text(), fields, body);
+    connection.write(|output| head.encode(output.text(), fields, body));
 }
 
 /// Passes a responder's message to the requester, and stores it as any other.

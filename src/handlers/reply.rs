@@ -96,11 +96,8 @@ impl<'a> Responder<'a> {
     #[inline]
     pub fn succeed(self, fields: &impl ToFields, body: &[u8]) -> Handled {
         if !self.head.is_oneway() {
-            self.head.reply(response::SUCCESS).encode(
-                self.connection.output.borrow_mut().text(),
-                fields,
-                body,
-            );
+            self.connection
+                .write(|output| self.head.reply(response::SUCCESS).encode(output.text(), fields, body));
         }
         Ok(Next::Nothing)
     }
@@ -119,14 +116,15 @@ impl<'a> Responder<'a> {
         records: Vec<Bytes>,
     ) -> Handled {
         if !self.head.is_oneway() {
-            let mut output = self.connection.output.borrow_mut();
-            self.head.reply(code).encode_header(
-                output.text(),
-                remark,
-                fields,
-                records.iter().map(Bytes::len).sum(),
-            );
-            records.into_iter().for_each(|slice| output.push_slice(slice));
+            self.connection.write(|output| {
+                self.head.reply(code).encode_header(
+                    output.text(),
+                    remark,
+                    fields,
+                    records.iter().map(Bytes::len).sum(),
+                );
+                records.into_iter().for_each(|slice| output.push_slice(slice));
+            });
         }
         Ok(Next::Nothing)
     }
@@ -137,7 +135,7 @@ impl<'a> Responder<'a> {
 
     #[inline]
     pub fn submit(self, shard: ShardId, request: Request, shape: Shape) -> Handled {
-        let ticket = self.connection.expect(self.core, Awaited { head: self.head, shape });
+        let ticket = self.connection.expect(Awaited { head: self.head, shape });
         self.core.parcels.borrow_mut().push(shard, ticket, request);
         Ok(Next::Nothing)
     }
@@ -177,7 +175,7 @@ impl<'a> Responder<'a> {
         then: impl FnOnce(Responder<'_>) -> Handled + 'static,
     ) -> Handled {
         let shape = Shape::Then(Box::new(|responder, _| then(responder)));
-        let ticket = self.connection.expect(self.core, Awaited { head: self.head, shape });
+        let ticket = self.connection.expect(Awaited { head: self.head, shape });
         self.core.node.ask_control_for(ticket, command);
         Ok(Next::Nothing)
     }

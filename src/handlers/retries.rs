@@ -12,6 +12,7 @@ use super::queries::{decode, readable_record};
 use super::reply::{Responder, Shape};
 use super::send::{check_sizes, choose_queue};
 use super::{Call, Handled, Next};
+use crate::access::Right;
 use crate::control::Command;
 use crate::names;
 use crate::refusal::Refusal;
@@ -29,6 +30,7 @@ pub(super) fn is_given_up(call: &Call<'_>, group: &Group, send: &SendMessage<'_>
 
 pub(super) fn send_back(call: &Call<'_>) -> Handled {
     let header: SendBack<'_> = call.command.fields()?;
+    call.permit(Right::Group, header.group)?;
     let has_retry_topic = call.catalog.topic(&names::retry_topic(header.group)).is_some();
     let Some(group) = call.catalog.group(header.group).filter(|_| has_retry_topic) else {
         return Ok(Next::create(Command::CreateRetryTopic(header.group.to_owned())));
@@ -39,8 +41,9 @@ pub(super) fn send_back(call: &Call<'_>) -> Handled {
     let (handle, group_name) = (call.resolve(header.handle)?, group.name.to_string());
     let (limit, level) =
         (header.max_reconsume_times.unwrap_or(group.settings.retry_max_times), i64::from(header.delay_level));
+    let user = call.user.cloned();
     call.submit_then(handle.shard(), Request::Fetch { handle, or_held: false }, move |responder, outcome| {
-        let original = readable_record(responder, outcome)?;
+        let original = readable_record(responder, user.as_ref(), outcome)?;
         let retries = decode(&original).origin.reconsume_times;
         if retries < limit && level >= 0 {
             let level = if level == 0 { FIRST_LEVEL + i64::from(retries) } else { level };

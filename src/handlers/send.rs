@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::holds::{self, Wishes};
 use super::reply::{Responder, Shape};
 use super::{Call, Handled, Next, locate, retries};
+use crate::access::Right;
 use crate::control::Command;
 use crate::names;
 use crate::refusal::{Refusal, refuse};
@@ -54,6 +55,14 @@ pub struct Receipt {
 #[inline]
 pub(super) fn send(call: &Call<'_>, scratch: &mut Scratch) -> Handled {
     let (header, body): (SendMessage<'_>, _) = (call.command.fields()?, call.command.body);
+    // Anyone may answer a request, or they would need a right to a topic that they never chose.
+    if call.user.is_some() && header.topic.strip_suffix(names::REPLY_SUFFIX) != Some(&call.settings().cluster)
+    {
+        call.permit(Right::Publish, header.topic)?;
+    }
+    if !call.connection.admits_send() {
+        refuse!(SERVICE_NOT_AVAILABLE, "the broker is overloaded: sends have spent their share of --memory");
+    }
     let sent_properties = header.properties.unwrap_or_default();
     let retry_group = header.topic.strip_prefix(names::RETRY_PREFIX);
     // A consumer that retries by a plain send has added properties of its own.

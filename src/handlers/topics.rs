@@ -10,6 +10,7 @@ use crate::refusal::{Refusal, refuse};
 
 pub(super) fn update(call: &Call<'_>) -> Handled {
     let header: UpdateTopic<'_> = call.command.fields()?;
+    call.check_creator()?;
     check_is_users(header.topic)?;
     let all_permissions = perm::READ | perm::WRITE | perm::INHERIT;
     let Some(perm) = u8::try_from(header.perm).ok().filter(|&perm| perm <= all_permissions) else {

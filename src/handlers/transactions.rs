@@ -5,11 +5,12 @@ use hypergol_remoting::code::request;
 use hypergol_remoting::headers::{CheckTransaction, EndTransaction};
 use hypergol_remoting::properties;
 use hypergol_remoting::record::{Origin, Record, sys_flag};
-use hypergol_shards::{Append, CheckBack, Content, Handle, Marks, Request, Ticket, Verdict};
+use hypergol_shards::{Append, CheckBack, Content, Handle, Marks, Outcome, Request, Ticket, Verdict};
 
-use super::queries::decode;
-use super::reply::Shape;
+use super::queries::{decode, not_yours};
+use super::reply::{Shape, unexpected};
 use super::{Call, Handled};
+use crate::access::Right;
 use crate::core::{Connection, Core, Mail};
 use crate::names;
 use crate::refusal::refuse;
@@ -26,7 +27,20 @@ pub(super) fn end(call: &Call<'_>) -> Handled {
             "commitOrRollback is {other}, and must be 8 (commit), 12 (rollback) or 0"
         ),
     };
-    call.submit(handle.shard(), Request::Settle { handle, verdict }, Shape::Plain)
+    let settle = Request::Settle { handle, verdict };
+    let Some(user) = call.user.cloned() else { return call.submit(handle.shard(), settle, Shape::Plain) };
+    // Only the half itself can say which topic's publishers may decide it.
+    call.submit_then(handle.shard(), Request::Fetch { handle, or_held: true }, move |responder, outcome| {
+        match outcome {
+            Outcome::Found(halves)
+                if user.may(Right::Publish, &String::from_utf8_lossy(decode(&halves[0]).topic)) =>
+            {
+                responder.submit(handle.shard(), settle, Shape::Plain)
+            }
+            Outcome::Found(_) => Err(not_yours()),
+            other => Err(unexpected(other)),
+        }
+    })
 }
 
 /// Runs on the half's core. With no producer to ask, nothing happens, and so no check is counted.
@@ -82,6 +96,13 @@ fn with_origin_and_checks(record: &Record<'_>, count: u32) -> Bytes {
 /// Runs on the producer's core.
 pub(super) fn send_check(core: &Core, connection: &Connection, check: &CheckBack) {
     let stored = decode(&check.record);
+    // Anyone can claim a producer group, and a check shows the message.
+    if let Some(users) = &*core.node.users.load() {
+        let user = connection.session.borrow().access_key.as_ref().and_then(|key| users.get(key));
+        if !user.is_some_and(|user| user.may(Right::Publish, &String::from_utf8_lossy(stored.topic))) {
+            return;
+        }
+    }
     let encoded = with_origin_and_checks(&stored, u32::from(check.checks) + 1);
     let record = Record { properties: &encoded, ..stored };
     let mut body = vec![0; record.encoded_len()];

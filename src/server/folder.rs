@@ -33,6 +33,18 @@ impl DataFolder {
         }
     }
 
+    pub fn exists(path: &Path) -> bool {
+        path.join(CATALOG).is_dir()
+    }
+
+    pub fn catalog_path(&self) -> PathBuf {
+        self.path.join(CATALOG)
+    }
+
+    pub fn shard_path(&self, id: ShardId) -> PathBuf {
+        self.path.join(format!("shard-{:03}", id.0))
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -44,12 +56,12 @@ impl DataFolder {
     }
 
     pub fn catalog(&self) -> anyhow::Result<Folder> {
-        self.subfolder(self.path.join(CATALOG))
+        self.subfolder(self.catalog_path())
     }
 
     /// `is_known` says that the catalog has placed queues there, so an empty folder would hide a loss.
     pub fn shard(&self, id: ShardId, is_known: bool) -> anyhow::Result<Folder> {
-        let path = self.path.join(format!("shard-{:03}", id.0));
+        let path = self.shard_path(id);
         ensure!(
             !is_known || path.is_dir(),
             "{} is missing; restore it, or create it empty to give up its messages",

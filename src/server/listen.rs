@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -71,7 +72,14 @@ pub async fn accept(
     let listener = PollableFd::new(listener)?;
     loop {
         match listener.get_ref().accept() {
+            Ok((_, peer))
+                if node.connection_count.load(Ordering::Relaxed) >= node.settings.max_connections =>
+            {
+                tracing::warn!("refusing a connection from {peer}: there are --max-connections already");
+                glommio::yield_if_needed().await;
+            }
             Ok((socket, _)) => {
+                node.connection_count.fetch_add(1, Ordering::Relaxed);
                 let core = CoreId(dealt.replace(dealt.get() + 1) % node.core_count());
                 node.post(core, Mail::Connection(socket, service));
                 glommio::yield_if_needed().await;

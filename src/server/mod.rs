@@ -1,16 +1,19 @@
 //! The life of the process. The main thread starts the cores, then accepts connections and runs
 //! [`Control`] until it is told to stop.
 
-mod folder;
+pub mod folder;
 mod http;
 mod listen;
 pub mod resources;
-mod runtime;
+pub mod runtime;
 pub mod settings;
+pub mod tls;
 
 use std::cell::Cell;
 use std::io::Write;
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
@@ -26,11 +29,13 @@ use rustix::process::{Resource, Rlimit, Signal};
 use self::folder::DataFolder;
 use self::listen::Listeners;
 use self::settings::Settings;
+use crate::access::Users;
 use crate::control::Control;
 use crate::core::{self, CoreId, Mail, Node, Service};
 
 /// How long a stop waits for clients to take their last replies.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
+const ACL_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const STOP_SIGNALS: [i32; 2] = [Signal::TERM.as_raw(), Signal::INT.as_raw()];
 
 pub fn run(mut settings: Settings) -> anyhow::Result<()> {
@@ -58,6 +63,11 @@ async fn serve(settings: Settings, folder: &DataFolder, listeners: Listeners) ->
     };
     let mut store = CatalogStore::open(folder.catalog()?).await.map_err(explain)?;
     let (node, inboxes, commands) = Node::new(settings, Arc::clone(store.shared()));
+    if let Some(path) = node.settings.acl_file.clone() {
+        let version = version_of(&path);
+        node.users.store(Some(Arc::new(Users::read(&path)?)));
+        glommio::spawn_local(reload_users(Arc::clone(&node), path, version)).detach();
+    }
     let mut cores = Cores::spawn(&node, inboxes, folder)?;
     // The shards check that the catalog is as new as they are, so it must not grow before that.
     cores.all_report().await?;
@@ -65,7 +75,7 @@ async fn serve(settings: Settings, folder: &DataFolder, listeners: Listeners) ->
     let control = Control::start(store, Arc::clone(&node)).await.map_err(explain)?;
     glommio::spawn_local(control.run(commands)).detach();
 
-    http::spawn(listeners.http)?;
+    http::spawn(listeners.http, Arc::clone(&node))?;
     let signals = Signals::new(&STOP_SIGNALS).map_err(io::Error::from)?;
     // Nobody may be reading, and that is no reason not to serve.
     let _ = io::stdout().write_all(banner(&node, folder).as_bytes());
@@ -92,6 +102,27 @@ async fn serve(settings: Settings, folder: &DataFolder, listeners: Listeners) ->
     cores.all_end().await
 }
 
+/// Changes when a file is written or replaced, also through a link.
+fn version_of(path: &Path) -> Option<(u64, i64, i64)> {
+    path.metadata().ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()))
+}
+
+async fn reload_users(node: Arc<Node>, path: PathBuf, mut version: Option<(u64, i64, i64)>) {
+    loop {
+        glommio::timer::sleep(ACL_POLL_INTERVAL).await;
+        let latest = version_of(&path);
+        if std::mem::replace(&mut version, latest) != latest {
+            match Users::read(&path) {
+                Ok(users) => {
+                    node.users.store(Some(Arc::new(users)));
+                    tracing::info!("reloaded {}", path.display());
+                }
+                Err(error) => tracing::error!("{error:#}; the users stay as they were"),
+            }
+        }
+    }
+}
+
 /// The core threads. Each reports once when it has recovered, once when it has drained, and when it fails.
 struct Cores {
     count: usize,
@@ -102,6 +133,7 @@ impl Cores {
     fn spawn(node: &Arc<Node>, inboxes: Vec<core::Inbox>, folder: &DataFolder) -> anyhow::Result<Self> {
         let known_shards = node.catalog.load().shard_count();
         let shard_count = known_shards.max(node.core_count());
+        node.settings.check_budget(shard_count)?;
         let (report, reports) = mpsc::unbounded();
         for (number, inbox) in inboxes.into_iter().enumerate() {
             let (id, cpu, node, report) =

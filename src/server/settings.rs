@@ -1,17 +1,21 @@
 //! What the process was told to be.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
 use bytesize::ByteSize;
 use hypergol_remoting::record::Host;
-use hypergol_shards::{Flush, ShardId};
+use hypergol_shards::{Flush, Retention, ShardId, WORKING_SEGMENTS};
+
+use super::tls::Tls;
 
 pub const MIN_MEMORY_PER_CORE: ByteSize = ByteSize::mib(64);
 pub const MAX_DELAY: Duration = Duration::from_hours(40 * 24);
-const SEGMENT_BYTES: u64 = 256 << 20;
+/// The smallest has room for the largest send twice, and an offset in the largest fits an index entry.
+pub const SEGMENT_SIZES: RangeInclusive<ByteSize> = ByteSize::mib(16)..=ByteSize::gib(1);
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -19,12 +23,18 @@ pub struct Settings {
     pub cores: Vec<usize>,
     pub memory: ByteSize,
     pub flush: Flush,
+    pub segment_size: ByteSize,
+    /// Its budget is for all shards together.
+    pub retention: Retention,
     pub listen: IpAddr,
     pub advertise: Option<Advertise>,
     pub port: u16,
     pub namesrv_port: u16,
     pub http_port: u16,
+    pub max_connections: usize,
     pub allow_remote_admin: bool,
+    pub acl_file: Option<PathBuf>,
+    pub tls: Option<Tls>,
     /// Never empty.
     pub delay_levels: Vec<Duration>,
     pub transaction_timeout: Duration,
@@ -75,24 +85,32 @@ impl Settings {
         SocketAddr::new(ip, port.unwrap_or(self.port)).into()
     }
 
-    fn memory_share(&self, percent: u64, parts: usize) -> usize {
+    pub fn memory_share(&self, percent: u64, parts: usize) -> usize {
         (self.memory.as_u64() / 100 * percent) as usize / parts
     }
 
-    /// How many bytes of sends one core may have taken in and not yet answered.
-    pub fn send_budget_per_core(&self) -> usize {
-        self.memory_share(20, self.cores.len())
+    pub fn check_budget(&self, shard_count: usize) -> anyhow::Result<()> {
+        let least = self.segment_size * (2 * WORKING_SEGMENTS * shard_count as u64);
+        anyhow::ensure!(
+            self.retention.max_bytes.is_none_or(|bytes| bytes >= least.as_u64()),
+            "--retention-bytes must be at least {least} for {shard_count} shards; raise it, or lower --segment-size"
+        );
+        Ok(())
     }
 
     pub fn shard_config(&self, id: ShardId, shard_count: usize) -> hypergol_shards::Config {
         hypergol_shards::Config {
             id,
             flush: self.flush,
-            segment_bytes: SEGMENT_BYTES,
+            segment_bytes: self.segment_size.as_u64(),
+            retention: Retention {
+                max_bytes: self.retention.max_bytes.map(|bytes| bytes / shard_count as u64),
+                ..self.retention
+            },
             transaction_check_interval: self.transaction_check_interval,
             transaction_check_limit: self.transaction_check_limit,
-            tail_cache_bytes: self.memory_share(30, shard_count),
-            block_cache_bytes: self.memory_share(20, shard_count),
+            tail_cache_bytes: self.memory_share(25, shard_count),
+            block_cache_bytes: self.memory_share(15, shard_count),
             index_bytes: self.memory_share(20, shard_count),
         }
     }

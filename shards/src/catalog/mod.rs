@@ -10,7 +10,7 @@ use hypergol_remoting::bodies::GroupSettings;
 use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
-pub use self::store::{CatalogStore, Draft};
+pub use self::store::{CatalogStore, Draft, salvage};
 use crate::ids::{GroupId, LogPosition, QueueKey, ShardId, TopicId};
 
 /// The latest durable catalog.
@@ -36,6 +36,10 @@ pub struct Topic {
 }
 
 impl Topic {
+    pub fn queue_count(&self) -> usize {
+        self.placement.len()
+    }
+
     /// The shards that have any of its queues.
     pub fn shards(&self) -> BTreeSet<ShardId> {
         self.placement.iter().copied().collect()
@@ -108,6 +112,7 @@ pub struct Catalog {
     counters: Counters,
     /// How far the catalog's log had come.
     position: LogPosition,
+    queue_count: usize,
     topics: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
     groups: RedBlackTreeMapSync<GroupId, Arc<Group>>,
     topics_by_name: ByName<Topic>,
@@ -119,6 +124,7 @@ impl Default for Catalog {
         Self {
             counters: Counters::default(),
             position: LogPosition::default(),
+            queue_count: 0,
             topics: RedBlackTreeMapSync::new_sync(),
             groups: RedBlackTreeMapSync::new_sync(),
             topics_by_name: ByName::new_with_hasher_and_ptr_kind(Default::default()),
@@ -164,8 +170,16 @@ impl Catalog {
         self.groups.get(&id).map(Arc::as_ref)
     }
 
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values().map(Arc::as_ref)
+    }
+
     pub fn topic_count(&self) -> usize {
         self.topics.size()
+    }
+
+    pub fn queue_count(&self) -> usize {
+        self.queue_count
     }
 
     pub fn group_count(&self) -> usize {
@@ -177,10 +191,13 @@ impl Catalog {
             Change::Begin | Change::End => {}
             Change::Counters(counters) => self.counters = *counters,
             Change::Topic(topic) => {
+                self.queue_count -= self.topic_by_id(topic.id).map_or(0, Topic::queue_count);
+                self.queue_count += topic.queue_count();
                 self.topics.insert_mut(topic.id, Arc::clone(topic));
                 self.topics_by_name.insert_mut(Arc::clone(&topic.name), Arc::clone(topic));
             }
             Change::DeleteTopic(id) => {
+                self.queue_count -= self.topic_by_id(*id).map_or(0, Topic::queue_count);
                 self.topics.get(id).map(|topic| self.topics_by_name.remove_mut(&topic.name));
                 self.topics.remove_mut(id);
             }

@@ -123,12 +123,37 @@ pub struct CatalogStore<D: Disk> {
 impl<D: Disk> CatalogStore<D> {
     /// Reads the catalog. Any damage is an error, since a lost topic would hide its messages.
     pub async fn open(disk: D) -> Result<Self, StoreError> {
-        let disk = Rc::new(disk);
-        let log = Log::new(Rc::clone(&disk), Flush::Sync, SEGMENT_BYTES, Tip::default());
-        let shared = Arc::new(ArcSwap::default());
-        let mut store = Self { disk, shared, log, bases: Vec::new(), restated_bytes: 0, in_doubt: false };
+        let mut store = Self::new(disk, Tip::default());
         let catalog = store.recover().await?;
         store.shared.store(Arc::new(catalog));
+        Ok(store)
+    }
+
+    fn new(disk: D, tip: Tip) -> Self {
+        let disk = Rc::new(disk);
+        let log = Log::new(Rc::clone(&disk), Flush::Sync, SEGMENT_BYTES, tip);
+        Self {
+            disk,
+            shared: Arc::new(ArcSwap::default()),
+            log,
+            bases: Vec::new(),
+            restated_bytes: 0,
+            in_doubt: false,
+        }
+    }
+
+    /// Replaces a damaged log with what [`salvage`] has read of it.
+    pub async fn replace(disk: D, mut catalog: Catalog, shards: usize) -> Result<Self, StoreError> {
+        let bases = segment::bases(&disk.list().await?);
+        // Past every position, id and epoch that the lost changes can have used.
+        let mut store =
+            Self::new(disk, Tip { end: bases.last().copied().unwrap_or_default() + SEGMENT_BYTES, crc: 0 });
+        let known_ids = catalog.topics.keys().map(|id| id.0).chain(catalog.groups.keys().map(|id| id.0));
+        catalog.counters.last_id = known_ids.fold(catalog.counters.last_id, u32::max) + 1_000_000;
+        catalog.counters.epoch += 1_000_000;
+        catalog.counters.shards = catalog.counters.shards.max(shards as u16);
+        store.bases = bases;
+        store.compact(catalog).await?;
         Ok(store)
     }
 
@@ -212,7 +237,7 @@ impl<D: Disk> CatalogStore<D> {
             }
         }
         if self.log.room() < size.batch_len() {
-            if !self.log.allocate_spare().await? {
+            if !self.log.allocate_any(size.batch_len()).await? {
                 return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk is full"));
             }
             self.bases.push(self.log.roll().await?);
@@ -228,6 +253,7 @@ impl<D: Disk> CatalogStore<D> {
     async fn recover(&mut self) -> Result<Catalog, StoreError> {
         let (mut catalog, mut restated, mut tip) = (Catalog::default(), None, Tip::default());
         self.bases = segment::bases(&self.disk.list().await?);
+        // Every start begins a segment here, so this is where a newer format shows, before anything is changed.
         for number in 0..self.bases.len() {
             let mut scanner = Scanner::among(&*self.disk, &self.bases, number).await?;
             while let Some(found) = scanner.next().await? {
@@ -255,4 +281,22 @@ impl<D: Disk> CatalogStore<D> {
         self.log = Log::new(Rc::clone(&self.disk), Flush::Sync, SEGMENT_BYTES, tip);
         Ok(catalog)
     }
+}
+
+/// Reads every change that is intact, and writes nothing.
+pub async fn salvage<D: Disk>(disk: &D) -> Result<Catalog, StoreError> {
+    let mut catalog = Catalog::default();
+    for base in segment::bases(&disk.list().await?) {
+        let mut scanner = match Scanner::open(disk, base, None).await {
+            Err(StoreError::Damaged { .. }) => continue,
+            scanner => scanner?,
+        };
+        while let Some(found) = scanner.next().await? {
+            let Found::Batch(batch) = found else { continue };
+            for change in batch.records().filter_map(|record| serde_json::from_slice(record.intact()?).ok()) {
+                catalog.apply(&change);
+            }
+        }
+    }
+    Ok(catalog)
 }

@@ -8,6 +8,7 @@ pub mod keys;
 
 use std::collections::hash_map::Entry as MapEntry;
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use self::file::Table;
@@ -64,6 +65,8 @@ pub struct Queue {
     first_recent: u64,
     /// Readers see the offsets below this.
     committed: u64,
+    /// Damaged offsets that consumers skip.
+    pub given_up: Vec<Range<u64>>,
 }
 
 impl Queue {
@@ -190,6 +193,30 @@ impl Queues {
             if let Some(queue) = self.get_or_create(key, catalog) {
                 queue.add_span(span);
             }
+        }
+    }
+
+    /// For the oldest segment: each queue with messages in it, and the offset after its last there.
+    pub fn ends_in(&self, segment: LogPosition) -> impl Iterator<Item = (QueueKey, u64)> {
+        self.queues.iter().filter_map(move |(&key, queue)| {
+            Some((key, queue.spans.front().filter(|span| span.segment == segment)?.end()))
+        })
+    }
+
+    /// For the oldest segment.
+    pub fn drop_segment(&mut self, segment: LogPosition) {
+        for queue in self.queues.values_mut() {
+            queue.spans.pop_front_if(|span| span.segment == segment);
+            let min_offset = queue.min_offset();
+            queue.given_up.retain(|offsets| offsets.end > min_offset);
+        }
+    }
+
+    pub fn give_up(&mut self, key: QueueKey, offsets: Range<u64>, catalog: &Catalog) {
+        if let Some(queue) =
+            self.get_or_create(key, catalog).filter(|queue| !queue.given_up.contains(&offsets))
+        {
+            queue.given_up.push(offsets);
         }
     }
 

@@ -5,9 +5,10 @@
 
 use bytes::{BufMut, Bytes};
 use hypergol_remoting::reader::{Reader, Truncated};
+use hypergol_remoting::record::Record;
 
 use crate::host::IoBuffer;
-use crate::ids::{LogPosition, QueueKey};
+use crate::ids::{Handle, LogPosition, QueueKey};
 
 pub const HEADER_BYTES: usize = 64;
 pub const DIRECTORY_ENTRY_BYTES: usize = 24;
@@ -27,6 +28,8 @@ impl Kind {
     /// Rows of the journal.
     pub const STATE: Self = Self(5);
     pub const CATALOG: Self = Self(6);
+    /// A copy of a held message, made so that its segment can go. A later row points to it.
+    pub const CARRIED: Self = Self(7);
 
     /// Whether it has a queue offset.
     pub fn is_in_queue(self) -> bool {
@@ -259,6 +262,11 @@ impl<'a> StoredRecord<'a> {
     /// `None` if the record is damaged.
     pub fn intact(&self) -> Option<&'a [u8]> {
         (crc32fast::hash(self.unchecked) == self.extent.crc).then_some(self.unchecked)
+    }
+
+    /// The held message that a [`Kind::RELEASED`] record ends, unless the record is damaged.
+    pub fn released_id(&self) -> Option<LogPosition> {
+        Some(Handle(Record::decode(&mut Reader::new(self.intact()?)).ok()?.origin.prepared_offset).position())
     }
 }
 

@@ -23,6 +23,8 @@ use crate::ids::LogPosition;
 
 /// The next segment, allocated ahead so that the log can go on for a while when the disk fills.
 const SPARE: &str = "spare";
+/// A segment that retention has dropped. As the next spare, its blocks need no zeroing.
+const RECYCLED: &str = "recycled";
 /// From this size on a batch ends on a page, which spares the file system a partial block. Below it,
 /// that padding would cost more than an eighth.
 const PAGE_ALIGNED_FROM_BYTES: usize = 32 << 10;
@@ -78,17 +80,25 @@ struct OpenSegment<F> {
     zeroed: LogPosition,
 }
 
+#[derive(Debug, Clone, Copy)]
+struct Spare {
+    len: u64,
+    /// How much of it has been written before.
+    used_len: u64,
+}
+
 pub struct Log<D: Disk> {
     disk: Rc<D>,
     flush: Flush,
     segment_bytes: u64,
     open: Option<OpenSegment<D::File>>,
-    has_spare: bool,
+    spare: Option<Spare>,
     tip: Tip,
     durability: Rc<Durability<D::File>>,
     /// The end of the last batch with records, while no header vouches for it.
     unvouched: Option<LogPosition>,
     last_batch_len: u32,
+    last_checkpoint: LogPosition,
 }
 
 impl<D: Disk> Log<D> {
@@ -106,11 +116,12 @@ impl<D: Disk> Log<D> {
             flush,
             segment_bytes,
             open: None,
-            has_spare: false,
+            spare: None,
             tip,
             durability,
             unvouched: None,
             last_batch_len: 0,
+            last_checkpoint: LogPosition::default(),
         }
     }
 
@@ -127,30 +138,59 @@ impl<D: Disk> Log<D> {
         self.open.as_ref().map_or(0, |open| (open.limit - self.tip.end) as usize)
     }
 
+    /// The share of the open segment that is still free.
+    pub fn free_share(&self) -> f64 {
+        self.open.as_ref().map_or(0.0, |open| self.room() as f64 / (open.limit - open.base) as f64)
+    }
+
     pub fn has_spare(&self) -> bool {
-        self.has_spare
+        self.spare.is_some()
     }
 
     /// Allocates the next segment unless that is done. False means that the disk is full.
     pub async fn allocate_spare(&mut self) -> io::Result<bool> {
-        if !self.has_spare {
-            let allocate =
-                async { self.disk.open(SPARE, Access::Write).await?.allocate(self.segment_bytes).await };
+        self.allocate(self.segment_bytes).await
+    }
+
+    /// For a full disk: allocates the largest segment that fits, down to room for a batch of `least_len`.
+    pub async fn allocate_any(&mut self, least_len: usize) -> io::Result<bool> {
+        let least = (segment::HEADER_BYTES + least_len as u64).next_multiple_of(PAGE_BYTES);
+        let mut len = self.segment_bytes;
+        while len >= least && !self.allocate(len).await? {
+            len = len * 3 / 4 / PAGE_BYTES * PAGE_BYTES;
+        }
+        Ok(self.has_spare())
+    }
+
+    async fn allocate(&mut self, len: u64) -> io::Result<bool> {
+        if self.spare.is_none() {
+            let allocate = async {
+                let is_recycled = self
+                    .disk
+                    .rename(RECYCLED, SPARE)
+                    .await
+                    .map(|()| true)
+                    .or_else(|error| ignore_missing(error).map(|()| false))?;
+                let file = self.disk.open(SPARE, Access::Write).await?;
+                let used_len = if is_recycled { file.size().await?.min(len) } else { 0 };
+                file.truncate(used_len).await?;
+                file.allocate(len).await.map(|()| Spare { len, used_len })
+            };
             match allocate.await {
-                Ok(()) => self.has_spare = true,
+                Ok(spare) => self.spare = Some(spare),
+                // A failed allocation keeps what it got, which other logs may need.
                 Err(error) if is_disk_full(&error) => {
-                    // A failed allocation keeps what it got, which other logs may need.
-                    self.disk.remove(SPARE).await.or_else(ignore_missing)?;
+                    self.disk.remove(SPARE).await.or_else(ignore_missing)?
                 }
                 Err(error) => return Err(error),
             }
         }
-        Ok(self.has_spare)
+        Ok(self.has_spare())
     }
 
     /// Closes the open segment and turns the spare into the next, whose base it returns.
     pub async fn roll(&mut self) -> io::Result<LogPosition> {
-        assert!(std::mem::take(&mut self.has_spare));
+        let Spare { len, used_len } = self.spare.take().expect("there is a spare");
         self.close_segment().await?;
         let header = segment::Header {
             base: self.tip.end.align_up(PAGE_BYTES),
@@ -168,13 +208,8 @@ impl<D: Disk> Log<D> {
         let file = Rc::new(self.disk.open(&name, access).await?);
         let (base, start) = (header.base, header.base + segment::HEADER_BYTES);
         self.durability.file.replace(Some(Rc::clone(&file)));
-        self.open = Some(OpenSegment {
-            file,
-            base,
-            limit: base + self.segment_bytes,
-            salt: header.salt,
-            zeroed: start,
-        });
+        self.open =
+            Some(OpenSegment { file, base, limit: base + len, salt: header.salt, zeroed: base + used_len });
         self.tip.end = start;
         self.unvouched = None;
         Ok(base)
@@ -213,11 +248,10 @@ impl<D: Disk> Log<D> {
         if self.flush == Flush::Sync {
             self.durability.durable.set(self.tip.end);
         }
-        self.unvouched = if header.records > 0 {
-            Some(self.tip.end)
-        } else {
-            self.unvouched.filter(|&end| end > header.durable)
-        };
+        let has_news = header.records > 0
+            || std::mem::replace(&mut self.last_checkpoint, stamp.checkpoint) != stamp.checkpoint;
+        self.unvouched =
+            if has_news { Some(self.tip.end) } else { self.unvouched.filter(|&end| end > header.durable) };
         self.last_batch_len = header.len;
         Ok(batch)
     }
@@ -247,4 +281,13 @@ impl<D: Disk> Log<D> {
 
 pub fn ignore_missing(error: io::Error) -> io::Result<()> {
     if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
+}
+
+/// Removes a segment, but keeps its file for recycling in place of any that is kept already.
+pub async fn discard<D: Disk>(disk: &D, name: &str) -> io::Result<()> {
+    // Under another name first: its header may be overwritten only once it is durably not a segment.
+    const DISCARDED: &str = "discarded";
+    disk.rename(name, DISCARDED).await?;
+    disk.sync().await?;
+    disk.rename(DISCARDED, RECYCLED).await
 }

@@ -137,6 +137,10 @@ impl PullState {
     fn gather(&mut self, queue: &Queue, caches: &mut Caches) -> Result<(), Stall> {
         let end = queue.max_offset().min(self.scan_limit);
         while self.messages_left > 0 && self.next < end && self.rejected_bytes < MAX_EXAMINED_BYTES {
+            if let Some(offsets) = queue.given_up.iter().find(|offsets| offsets.contains(&self.next)) {
+                self.next = offsets.end.min(queue.max_offset());
+                continue;
+            }
             let Entry { extent, tag, .. } = caches.entry(queue, self.next)?;
             if tag.is_none_or(|tag| self.filter.admits(tag)) {
                 if self.reply.bytes > 0 && self.reply.bytes + extent.len as usize > MAX_REPLY_BYTES {

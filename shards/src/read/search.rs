@@ -25,7 +25,11 @@ impl TimeSearch {
         self.candidates.start = self.candidates.start.max(queue.min_offset());
         while !self.candidates.is_empty() {
             let middle = self.candidates.start.midpoint(self.candidates.end);
-            let store_ms = caches.entry(queue, middle)?.store_ms;
+            let store_ms = match caches.entry(queue, middle) {
+                // A lost message has no time. Erring early repeats messages, where erring late would skip them.
+                Err(Stall::Damaged { .. }) => i64::MAX,
+                entry => entry?.store_ms,
+            };
             if store_ms < self.time_ms || store_ms == self.time_ms && self.boundary == Boundary::Upper {
                 self.candidates.start = middle + 1;
             } else {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::state::State;
 use crate::ids::{GroupQueue, LogPosition, QueueKey};
 use crate::journal::{Page, Row};
+use crate::log::batch::Batch;
 
 /// Checkpoints take at most this fraction of the log.
 const LOG_BYTES_PER_CHECKPOINT_BYTE: u64 = 16;
@@ -27,6 +28,12 @@ struct Remaining {
 pub struct Checkpoints {
     /// Where the latest complete one starts.
     pub latest: LogPosition,
+    /// Where the latest starts whose end a later header vouches for, so that recovery cannot cut it off.
+    pub vouched: LogPosition,
+    /// A checkpoint's start, and the end of a batch that names it.
+    unvouched: Option<(LogPosition, LogPosition)>,
+    /// Retention waits for one that starts here or later.
+    pub wanted_from: LogPosition,
     latest_bytes: u64,
     least_spacing_bytes: u64,
     remaining: Option<Remaining>,
@@ -40,6 +47,9 @@ impl Checkpoints {
         let zero = LogPosition::default();
         Self {
             latest: zero,
+            vouched: zero,
+            unvouched: None,
+            wanted_from: zero,
             latest_bytes: 0,
             least_spacing_bytes: segment_bytes / 4,
             remaining: None,
@@ -54,7 +64,21 @@ impl Checkpoints {
 
     pub fn is_due(&self, log_end: LogPosition) -> bool {
         let spacing = self.least_spacing_bytes.max(self.latest_bytes * LOG_BYTES_PER_CHECKPOINT_BYTE);
-        log_end - self.latest > spacing
+        log_end - self.latest > spacing || self.latest < self.wanted_from
+    }
+
+    /// Whether retention waits for another header.
+    pub fn awaits_vouching(&self) -> bool {
+        self.vouched < self.wanted_from
+    }
+
+    pub fn on_committed(&mut self, batch: &Batch) {
+        if let Some((start, _)) = self.unvouched.take_if(|&mut (_, end)| end <= batch.header.durable) {
+            self.vouched = start;
+        }
+        if batch.header.stamp.checkpoint > self.vouched {
+            self.unvouched.get_or_insert((batch.header.stamp.checkpoint, batch.end()));
+        }
     }
 
     /// Notes that `page` goes into the batch at `position`.
@@ -99,6 +123,9 @@ impl State {
             && let Some(remaining) = &mut self.checkpoints.remaining
         {
             let row = if let Some(queue) = remaining.queues.pop() {
+                for offsets in &self.queues.get(queue).given_up {
+                    self.journal.push(Row::GivenUp { queue, from: offsets.start, to: offsets.end });
+                }
                 Some(Row::QueueEnd { queue, end: self.queues.get(queue).next_offset() })
             } else if let Some(key) = remaining.offsets.pop() {
                 self.offsets.row(key)

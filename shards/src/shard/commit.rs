@@ -13,10 +13,10 @@ use super::state::State;
 use crate::IdMap;
 use crate::held::{Held, Sort};
 use crate::host::Now;
-use crate::ids::{Handle, QueueKey};
+use crate::ids::{Handle, LogPosition, QueueKey};
 use crate::index::Entry;
 use crate::index::keys::{KeyEntry, Marks};
-use crate::log::batch::{Batch, BatchWriter, Kind, Label, Size, Stamp};
+use crate::log::batch::{Batch, BatchWriter, Extent, Kind, Label, Size, Stamp};
 use crate::log::segment::Tip;
 use crate::request::{Append, Completion, Content, MAX_APPEND_BYTES, Outcome, Refusal, Stored, Ticket};
 
@@ -38,6 +38,8 @@ pub struct GroupCommit {
     completions: Vec<Completion>,
     /// The messages that it will put on hold.
     held: Vec<Held>,
+    /// The held messages that it copies, by id.
+    carried: Vec<(LogPosition, Extent)>,
     /// The batch's records are grouped by queue, so that a pull reply needs few slices.
     runs: Vec<(QueueKey, Size)>,
     run_of: IdMap<QueueKey, usize>,
@@ -45,9 +47,15 @@ pub struct GroupCommit {
     taken: Vec<usize>,
     /// The size of the open segment's index entries.
     pub open_index_bytes: usize,
+    /// When the open segment got its first message.
+    pub open_since: Option<Duration>,
 }
 
 impl GroupCommit {
+    pub fn is_carrying(&self) -> bool {
+        !self.carried.is_empty() || self.appends.iter().any(|pending| pending.kind == Kind::CARRIED)
+    }
+
     pub fn into_tickets(self) -> impl Iterator<Item = Ticket> {
         let waiting = self.appends.into_iter().map(|pending| pending.ticket);
         self.completions.into_iter().map(|completion| completion.ticket).chain(waiting)
@@ -69,12 +77,8 @@ impl State {
         self.accept(ticket, kind, append);
     }
 
-    pub(super) fn accept_release(&mut self, ticket: Ticket, append: Append) {
-        self.accept(ticket, Kind::RELEASED, append);
-    }
-
     #[inline]
-    fn accept(&mut self, ticket: Ticket, kind: Kind, append: Append) {
+    pub(super) fn accept(&mut self, ticket: Ticket, kind: Kind, append: Append) {
         let Some(queue) = self.queues.get_or_create(append.queue, &self.catalog) else {
             return self.outbox.push(ticket, Outcome::Refused(Refusal::TopicGone));
         };
@@ -82,11 +86,15 @@ impl State {
             Size::of_record(append.origin.record_len(queue.topic.len(), body.len(), properties.len()))
         };
         let size = match &append.content {
+            Content::Stored { record, .. } => Size::of_record(record.len()),
             Content::One { body, properties, .. } => size_of(body, properties),
             Content::Batch(body) => batch_entries(body)
                 .fold(Size::default(), |size, entry| size + size_of(entry.body, entry.properties)),
         };
-        if size.batch_len() > MAX_APPEND_BYTES {
+        let segment_room = (self.config.segment_bytes / 2) as usize;
+        if size.batch_len() > MAX_APPEND_BYTES.min(segment_room)
+            && !matches!(kind, Kind::RELEASED | Kind::CARRIED)
+        {
             return self.outbox.push(ticket, Outcome::Refused(Refusal::TooLarge));
         }
         self.commit.appends.push_back(Pending { ticket, kind, append, size });
@@ -213,6 +221,10 @@ impl State {
                 Handle::new(shard, extent.position)
             };
             match &append.content {
+                Content::Stored { id, record } => {
+                    let label = Label { kind, queue: append.queue, number: id.0 };
+                    commit.carried.push((*id, writer.put_bytes(&mut commit.runs[*run].1, label, record)));
+                }
                 Content::One { flag, marks, body, properties } => {
                     stored.first = put(batch::Entry { flag: *flag, body, properties }, marks);
                 }
@@ -239,11 +251,16 @@ impl State {
     pub fn publish(&mut self, batch: Batch, now: Duration) {
         let segment = self.caches.segments.back_mut().expect("a batch lies in a segment");
         (segment.tip, segment.stamp) = (Tip { end: batch.end(), crc: batch.header.crc }, batch.header.stamp);
+        self.checkpoints.on_committed(&batch);
         if !self.commit.runs.is_empty() {
+            self.commit.open_since.get_or_insert(now);
             self.caches.tail.push(batch.position, batch.bytes);
         }
         self.commit.held.sort_unstable_by_key(|held| held.id);
         self.commit.held.drain(..).for_each(|held| self.held.put(held));
+        std::mem::take(&mut self.commit.carried)
+            .into_iter()
+            .for_each(|(id, extent)| self.finish_carry(id, extent));
         // Consumers first: a producer that hears a little later loses less.
         while let Some((key, _)) = self.commit.runs.pop() {
             if let Some(queue) = self.queues.get_mut(key) {

@@ -11,7 +11,7 @@ use lru::LruCache;
 
 use super::{Phase, Shard};
 use crate::host::{Access, Clock, Disk, File, PAGE_BYTES};
-use crate::index::file as index_file;
+use crate::index::file::{self as index_file, Summary};
 use crate::log::segment;
 use crate::read::blocks::{BlockKey, FileKey};
 
@@ -19,7 +19,11 @@ use crate::read::blocks::{BlockKey, FileKey};
 const CONCURRENT_LOADS: usize = 4;
 const OPEN_FILES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
-type OpenFiles<F> = RefCell<LruCache<FileKey, Rc<F>, foldhash::fast::FixedState>>;
+pub type OpenFiles<F> = RefCell<LruCache<FileKey, Rc<F>, foldhash::fast::FixedState>>;
+
+pub fn no_open_files<F>() -> OpenFiles<F> {
+    RefCell::new(LruCache::with_hasher(OPEN_FILES, Default::default()))
+}
 
 fn file_name(file: FileKey) -> String {
     match file {
@@ -30,7 +34,6 @@ fn file_name(file: FileKey) -> String {
 
 impl<D: Disk, C: Clock> Shard<D, C> {
     pub(super) async fn load_blocks(&self) {
-        let files = &OpenFiles::new(LruCache::with_hasher(OPEN_FILES, Default::default()));
         let wanted = stream::repeat(()).then(async |()| {
             loop {
                 if let Some(key) = self.state().caches.blocks.next_wanted() {
@@ -40,7 +43,12 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             }
         });
         let load = async |key: BlockKey| {
-            let bytes = self.read_block(files, key).await;
+            let mut bytes = self.read_block(key).await;
+            if self.segment_of(key.file).is_none() {
+                // Retention has dropped it. The reads that wait will see that for themselves.
+                self.open_files.borrow_mut().pop(&key.file);
+                bytes = Ok(Bytes::new());
+            }
             if let Err(error) = &bytes {
                 self.on_unreadable(key.file, error).await;
             }
@@ -51,11 +59,13 @@ impl<D: Disk, C: Clock> Shard<D, C> {
         wanted.for_each_concurrent(CONCURRENT_LOADS, load).await;
     }
 
-    async fn read_block(&self, files: &OpenFiles<D::File>, key: BlockKey) -> io::Result<Bytes> {
-        let (FileKey::Log(base) | FileKey::Index(base)) = key.file;
-        let segment =
-            self.state().caches.segment_holding(base).copied().filter(|segment| segment.base == base);
-        let segment = segment.ok_or(io::ErrorKind::NotFound)?;
+    fn segment_of(&self, (FileKey::Log(base) | FileKey::Index(base)): FileKey) -> Option<Summary> {
+        self.state().caches.segment_holding(base).copied().filter(|segment| segment.base == base)
+    }
+
+    async fn read_block(&self, key: BlockKey) -> io::Result<Bytes> {
+        let segment = self.segment_of(key.file).ok_or(io::ErrorKind::NotFound)?;
+        let (base, files) = (segment.base, &self.open_files);
         // What is committed now will not change while we read. What lies beyond may.
         let file_len = match key.file {
             FileKey::Log(_) => segment.tip.end - base,

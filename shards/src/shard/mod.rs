@@ -6,6 +6,7 @@ mod loader;
 mod reads;
 mod recovery;
 mod release;
+mod retention;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,8 @@ use std::time::Duration;
 
 use futures::future::{self, FutureExt};
 
+use self::loader::OpenFiles;
+pub use self::retention::{Retention, WORKING_SEGMENTS};
 use self::state::State;
 use self::writer::Writer;
 use crate::catalog::SharedCatalog;
@@ -45,8 +48,30 @@ pub struct Config {
     pub block_cache_bytes: usize,
     /// For index entries that are not in a file yet. A segment is sealed early to stay within it.
     pub index_bytes: usize,
+    pub retention: Retention,
     pub transaction_check_interval: Duration,
     pub transaction_check_limit: u8,
+}
+
+impl Config {
+    /// For a tool that opens a shard briefly, and must drop nothing.
+    pub fn offline(id: ShardId) -> Self {
+        Self {
+            id,
+            flush: Flush::Sync,
+            segment_bytes: 16 << 20,
+            tail_cache_bytes: 0,
+            block_cache_bytes: 0,
+            index_bytes: 64 << 20,
+            retention: Retention {
+                age: Duration::from_secs(u32::MAX.into()),
+                max_bytes: None,
+                drops_unconsumed: false,
+            },
+            transaction_check_interval: Duration::from_secs(30),
+            transaction_check_limit: u8::MAX,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,10 +88,11 @@ struct Signals {
     sync: Signal,
     seal: Signal,
     load: Signal,
+    retain: Signal,
     alarm: Signal,
 }
 
-pub struct Shard<D, C> {
+pub struct Shard<D: Disk, C> {
     config: Config,
     disk: Rc<D>,
     clock: C,
@@ -84,6 +110,10 @@ pub struct Shard<D, C> {
     /// The base of the open segment, the only one that cannot be sealed yet.
     open_segment: Cell<Option<crate::LogPosition>>,
     writer_done: Cell<bool>,
+    is_disk_full: Cell<bool>,
+    /// Retention has dropped a segment since the writer last tried to allocate one.
+    has_freed_space: Cell<bool>,
+    open_files: OpenFiles<D::File>,
 }
 
 impl<D: Disk, C: Clock> Shard<D, C> {
@@ -111,6 +141,9 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             alarm_at: Cell::new(None),
             open_segment: Cell::new(None),
             writer_done: Cell::new(false),
+            is_disk_full: Cell::new(false),
+            has_freed_space: Cell::new(false),
+            open_files: loader::no_open_files(),
         })
     }
 
@@ -169,6 +202,8 @@ impl<D: Disk, C: Clock> Shard<D, C> {
     async fn serve(&self) -> io::Result<()> {
         self.open_segment.set(None);
         self.writer_done.set(false);
+        self.is_disk_full.set(false);
+        self.open_files.borrow_mut().clear();
         let tip = self.state().last_segment().tip;
         let log = Log::new(Rc::clone(&self.disk), self.config.flush, self.config.segment_bytes, tip);
         let durability = Rc::clone(log.durability());
@@ -183,6 +218,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             self.sync_beside_writes(&durability).boxed_local(),
             self.seal_segments().map(Ok).boxed_local(),
             self.load_blocks().map(Ok).boxed_local(),
+            self.enforce_retention().boxed_local(),
             self.keep_time().map(Ok).boxed_local(),
         ])
         .await
@@ -230,6 +266,8 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             state.queues.add_sealed(&table, &state.catalog);
             let number = state.caches.segments.partition_point(|segment| segment.base < summary.base);
             state.caches.segments[number] = table.summary;
+            state.weigh_segments();
+            self.signals.retain.raise();
         }
     }
 
@@ -247,12 +285,16 @@ impl<D: Disk, C: Clock> Shard<D, C> {
                 self.alarm_at.set(self.next_deadline(&state));
                 self.wake_loops(&state);
             }
-            match self.alarm_at.get() {
-                Some(at) => {
-                    future::select(pin!(self.signals.alarm.wait()), pin!(self.clock.sleep_until(at))).await;
-                }
-                None => self.signals.alarm.wait().await,
+            self.wait_or_sleep(&self.signals.alarm, self.alarm_at.get()).await;
+        }
+    }
+
+    async fn wait_or_sleep(&self, signal: &Signal, deadline: Option<Duration>) {
+        match deadline {
+            Some(at) => {
+                future::select(pin!(signal.wait()), pin!(self.clock.sleep_until(at))).await;
             }
+            None => signal.wait().await,
         }
     }
 

@@ -12,7 +12,7 @@ use super::state::State;
 use crate::error::StoreError;
 use crate::held::{Held, Sort};
 use crate::host::{Clock, Disk, Now};
-use crate::ids::{Handle, LogPosition};
+use crate::ids::LogPosition;
 use crate::index::Entry;
 use crate::index::file::{self as index_file, Summary, Table};
 use crate::index::keys::Marks;
@@ -57,6 +57,7 @@ pub async fn recover<D: Disk>(disk: &D, state: &mut State, clock: &impl Clock) -
     }
     replay(disk, state, last.stamp.checkpoint).await?;
     state.queues.commit_all();
+    state.weigh_segments();
     let now = clock.now();
     state.locks.renew_all(now.steady);
     state.prune(now.steady);
@@ -152,10 +153,7 @@ fn replay_record(stored: &StoredRecord<'_>, state: &mut State) -> Option<()> {
         Kind::TIMER => hold(Sort::Timer),
         Kind::HALF => hold(Sort::Half),
         // If this is damaged the message stays held, and is delivered whole in its place.
-        Kind::RELEASED => {
-            let record = Record::decode(&mut Reader::new(stored.intact()?)).ok()?;
-            state.held.remove(Handle(record.origin.prepared_offset).position());
-        }
+        Kind::RELEASED => state.held.remove(stored.released_id()?),
         Kind::STATE => {
             for row in journal::rows(stored.intact()?) {
                 match row.ok()? {
@@ -168,6 +166,7 @@ fn replay_record(stored: &StoredRecord<'_>, state: &mut State) -> Option<()> {
                     }
                     Row::Offset { key, offset, is_reset } => state.offsets.replay(key, offset, is_reset),
                     Row::Lock { key, owner } => state.locks.replay(key, owner),
+                    Row::GivenUp { queue, from, to } => state.queues.give_up(queue, from..to, &state.catalog),
                     Row::Held(held) => state.held.put(held),
                     Row::Dropped(id) => state.held.remove(id),
                 }

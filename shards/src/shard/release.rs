@@ -19,6 +19,7 @@ use crate::host::Now;
 use crate::ids::{Handle, LogPosition};
 use crate::index::keys::Marks;
 use crate::journal::Row;
+use crate::log::batch::{Extent, Kind};
 use crate::read::blocks::{BlockKey, Grain};
 use crate::read::{Miss, Slice};
 use crate::request::{Append, CheckBack, Content, Outcome, Refusal, Ticket, Verdict};
@@ -40,6 +41,8 @@ const MAX_SLEEP: Duration = Duration::from_secs(1);
 enum Action {
     Fire,
     Check,
+    /// Copy it forward, so that its segment can go.
+    Carry,
     Decide(Ticket, Verdict),
 }
 
@@ -52,6 +55,8 @@ pub struct Releases {
     /// Those whose delivery waits for its batch. They are still held, and no longer open to a decision.
     leaving: HashSet<LogPosition, FixedState>,
     next_check_round: Duration,
+    /// These wait apart, so that they are paced and hold up no decision.
+    to_carry: VecDeque<LogPosition>,
 }
 
 impl Releases {
@@ -59,8 +64,12 @@ impl Releases {
         self.queue.push_back((id, Action::Decide(ticket, verdict)));
     }
 
+    pub fn carry(&mut self, id: LogPosition) {
+        self.to_carry.push_back(id);
+    }
+
     pub fn can_go_on(&self) -> bool {
-        self.awaited.is_none() && !self.queue.is_empty()
+        self.awaited.is_none() && !(self.queue.is_empty() && self.to_carry.is_empty())
     }
 
     pub fn block_loaded(&mut self, key: BlockKey, failed: bool) {
@@ -79,7 +88,7 @@ impl Releases {
 impl State {
     /// When [`Self::release`] will find something due. While the disk is full, timers wait.
     pub fn next_release(&self, now: Now, has_space: bool) -> Option<Duration> {
-        if !self.releases.queue.is_empty() {
+        if !(self.releases.queue.is_empty() && self.releases.to_carry.is_empty()) {
             return self.releases.can_go_on().then_some(now.steady);
         }
         let due = |sort: Sort| {
@@ -93,10 +102,22 @@ impl State {
         super::earliest([timer, check])
     }
 
+    pub fn is_carrying(&self) -> bool {
+        let is_queued = self.releases.queue.iter().any(|(_, action)| matches!(action, Action::Carry));
+        is_queued || !self.releases.to_carry.is_empty() || self.commit.is_carrying()
+    }
+
     /// Does one batch's share of the work.
     pub fn release(&mut self, now: Now, has_space: bool) {
         if self.releases.awaited.is_some() {
             return;
+        }
+        let mut carried_bytes = if self.releases.queue.is_empty() { 0 } else { TIMER_BYTES_PER_BATCH };
+        while carried_bytes < TIMER_BYTES_PER_BATCH
+            && let Some(id) = self.releases.to_carry.pop_front()
+        {
+            carried_bytes += self.held.get(id).map_or(1, |held| held.extent.len as usize);
+            self.releases.queue.push_back((id, Action::Carry));
         }
         if has_space {
             self.queue_due(Sort::Timer, TIMER_BYTES_PER_BATCH, now);
@@ -123,11 +144,18 @@ impl State {
                         self.config.id.0,
                         held.extent.position
                     );
-                    self.update_held(held.due_at(NEVER));
-                    self.refuse(action, Refusal::Unreadable);
+                    match action {
+                        // It has outlived the retention time, as any other damaged message may.
+                        Action::Carry => self.drop_held(Ticket::NOBODY, held),
+                        Action::Decide(ticket, Verdict::GiveUp) => self.drop_held(ticket, held),
+                        _ => {
+                            self.update_held(held.due_at(NEVER));
+                            self.refuse(action, Refusal::Unreadable);
+                        }
+                    }
                 }
                 Err(_) if load_failed => {
-                    if !matches!(action, Action::Decide(..)) {
+                    if matches!(action, Action::Fire | Action::Check) {
                         self.held.put(held.due_at(now.wall_ms + RETRY_AFTER_MS));
                     }
                     self.refuse(action, Refusal::Unreadable);
@@ -187,6 +215,14 @@ impl State {
         let has = |name: &[u8], value: &[u8]| properties::get(record.properties, name) == Some(value);
         match action {
             Action::Fire => self.deliver(Ticket::NOBODY, held, &record, &bytes),
+            Action::Carry => {
+                let content = Content::Stored { id: held.id, record: bytes.clone() };
+                self.accept(
+                    Ticket::NOBODY,
+                    Kind::CARRIED,
+                    Append { queue: held.queue(), origin: record.origin, content, hold: None },
+                );
+            }
             Action::Check => self.check(held, bytes.clone(), now),
             Action::Decide(ticket, verdict) => match (held.sort, verdict) {
                 (Sort::Half, Verdict::Commit { producer_group })
@@ -229,7 +265,7 @@ impl State {
             properties: encoded,
         };
         self.releases.leaving.insert(held.id);
-        self.accept_release(ticket, Append { queue: held.queue(), origin, content, hold: None });
+        self.accept(ticket, Kind::RELEASED, Append { queue: held.queue(), origin, content, hold: None });
     }
 
     /// Called when the record that delivers a held message is encoded.
@@ -244,6 +280,14 @@ impl State {
         let id = Handle(append.origin.prepared_offset).position();
         self.releases.leaving.remove(&id);
         self.held.get(id).into_iter().for_each(|held| self.held.put(held));
+    }
+
+    /// Called when a copy is committed. Its message may have been delivered or dropped meanwhile.
+    pub(super) fn finish_carry(&mut self, id: LogPosition, extent: Extent) {
+        if let Some(mut held) = self.held.get(id) {
+            held.extent = extent;
+            self.update_held(held);
+        }
     }
 
     fn drop_held(&mut self, ticket: Ticket, held: Held) {

@@ -16,7 +16,7 @@ use crate::host::Now;
 use crate::ids::{GroupQueue, QueueKey};
 use crate::index::Queues;
 use crate::index::file::Summary;
-use crate::journal::Journal;
+use crate::journal::{Journal, Row};
 use crate::locks::Locks;
 use crate::offsets::Offsets;
 use crate::read::Caches;
@@ -44,6 +44,7 @@ pub struct State {
     pub journal: Journal,
     pub commit: GroupCommit,
     pub checkpoints: Checkpoints,
+    pub is_over_budget: bool,
     reported_stranded: HashSet<QueueKey>,
 }
 
@@ -64,9 +65,10 @@ impl State {
             },
             reads: Reads::default(),
             releases: Releases::default(),
-            journal: Journal::default(),
+            journal: Journal::new(config.segment_bytes),
             commit: GroupCommit::default(),
             checkpoints: Checkpoints::new(config.segment_bytes),
+            is_over_budget: false,
             reported_stranded: HashSet::new(),
         }
     }
@@ -137,6 +139,11 @@ impl State {
             }
             Request::Settle { handle, verdict } => {
                 return self.releases.decide(ticket, handle.position(), verdict);
+            }
+            Request::GiveUp { queue, offsets } => {
+                self.journal.push(Row::GivenUp { queue, from: offsets.start, to: offsets.end });
+                self.queues.give_up(queue, offsets, &self.catalog);
+                return self.journal.confirm(ticket, Outcome::Done);
             }
             Request::CheckSent(handle) => return self.count_check(handle.position()),
             Request::Forget => return self.reads.parked.forget(ticket.client),

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use super::state::State;
 use super::{Phase, RETRY_PAUSE, Shard, earliest};
 use crate::host::{Clock, Disk};
 use crate::index::file::Summary;
@@ -12,6 +13,7 @@ use crate::request::Refusal;
 
 /// How long the log is idle before an empty batch vouches for the last one.
 const VOUCH_AFTER: Duration = Duration::from_millis(100);
+const MIN_PAUSE: Duration = Duration::from_micros(100);
 /// An index entry may sit in a half-empty vector, beside those of a segment that is being sealed.
 const INDEX_OVERHEAD_FACTOR: usize = 3;
 
@@ -35,8 +37,10 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
             let has_space = self.retry_allocation_at.is_none() || self.has_spare().await?;
             let now = shard.clock.now();
             shard.state().release(now, has_space);
-            let vouch_at = self.log.wants_vouching().then_some(self.last_write + VOUCH_AFTER);
-            let write_at = earliest([vouch_at, shard.state().offsets.write_by()]);
+            if shard.state().checkpoints.is_due(self.log.tip().end) {
+                shard.state().begin_checkpoint(now.steady);
+            }
+            let write_at = self.write_at(has_space);
             if self.has_work() || write_at.is_some_and(|at| at <= now.steady) {
                 if !self.write_batch().await? {
                     self.idle_until(self.retry_allocation_at).await;
@@ -44,9 +48,9 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
             } else if self.log.wants_zeroing() {
                 self.log.zero_ahead().await?;
             } else {
-                let release_at = shard.state().next_release(now, has_space);
                 // Never at once, so that releases which write nothing still let the core do other work.
-                let release_at = release_at.map(|at| at.max(now.steady + Duration::from_micros(100)));
+                let release_at =
+                    shard.state().next_release(now, has_space).map(|at| at.max(now.steady + MIN_PAUSE));
                 self.idle_until(earliest([write_at, release_at, self.retry_allocation_at])).await;
             }
         }
@@ -55,6 +59,21 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
 
     fn has_work(&self) -> bool {
         self.shard.state().has_writes()
+    }
+
+    /// When to write a batch that no request waits for.
+    fn write_at(&self, has_space: bool) -> Option<Duration> {
+        let state = self.shard.state();
+        let is_awaited = state.checkpoints.awaits_vouching();
+        // After a start, retention needs two headers to know that the checkpoint it found is safe.
+        let can_vouch = self.log.wants_vouching() || is_awaited && !self.log.durability().is_behind();
+        let vouch_at =
+            can_vouch.then_some(self.last_write + if is_awaited { Duration::ZERO } else { VOUCH_AFTER });
+        earliest([vouch_at, state.offsets.write_by(), self.close_at(&state).filter(|_| has_space)])
+    }
+
+    fn close_at(&self, state: &State) -> Option<Duration> {
+        state.commit.open_since.map(|since| since + self.shard.config.retention.segment_lifetime())
     }
 
     async fn idle_until(&self, deadline: Option<Duration>) {
@@ -78,9 +97,6 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
         self.last_write = shard.clock.now().steady;
         let state = &mut *shard.state();
         state.publish(batch, self.last_write);
-        if state.checkpoints.is_due(self.log.tip().end) {
-            state.begin_checkpoint(self.last_write);
-        }
         if self.log.durability().is_behind() {
             shard.signals.sync.raise();
         }
@@ -88,52 +104,70 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
         Ok(true)
     }
 
-    /// Sends are taken only while there is a spare segment. Without one, what is left of the open
-    /// segment is kept for state records, and half of it for commits, so that consumers can go on.
+    /// Sends are taken only while there is a spare segment. Without one, what is left of the open segment
+    /// is kept for state records, and half of it for commits and retention, so that the disk can heal.
     async fn make_room(&mut self) -> io::Result<bool> {
         let shard = self.shard;
         loop {
-            if !self.has_spare().await? {
-                let (mut state, room) = (shard.state(), self.log.room());
-                let takes_releases =
-                    room as u64 > shard.config.segment_bytes / 2 + state.least_batch_len() as u64;
-                state.refuse_appends(&Refusal::DiskFull, |_, kind| {
-                    !(takes_releases && kind == Kind::RELEASED)
-                });
-                return Ok(room >= state.least_batch_len());
+            let is_send = |kind: Kind| !matches!(kind, Kind::RELEASED | Kind::CARRIED);
+            if self.has_spare().await? {
+                let mut state = shard.state();
+                if state.is_over_budget {
+                    state.refuse_appends(&Refusal::OverBudget, |_, kind| is_send(kind));
+                }
+                let is_young = self.close_at(&state).is_none_or(|at| shard.clock.now().steady < at);
+                let index_fits =
+                    state.commit.open_index_bytes * INDEX_OVERHEAD_FACTOR <= shard.config.index_bytes;
+                if is_young && index_fits && self.log.room() >= state.least_batch_len() {
+                    return Ok(true);
+                }
+            } else {
+                let least_len = {
+                    let mut state = shard.state();
+                    let takes_own =
+                        self.log.free_share() > 0.5 && self.log.room() >= 2 * state.least_batch_len();
+                    state.refuse_appends(&Refusal::DiskFull, |_, kind| is_send(kind) || !takes_own);
+                    state.least_batch_len()
+                };
+                if self.log.room() >= least_len {
+                    return Ok(true);
+                }
+                // The start was on a full disk, or state records have used up their reserve.
+                if !self.log.allocate_any(least_len).await? {
+                    return Ok(false);
+                }
             }
-            let fits = {
-                let state = shard.state();
-                self.log.room() >= state.least_batch_len()
-                    && state.commit.open_index_bytes * INDEX_OVERHEAD_FACTOR <= shard.config.index_bytes
-            };
-            if fits {
-                return Ok(true);
-            }
-            let base = self.log.roll().await?;
-            let mut state = shard.state();
-            let summary =
-                Summary { base, tip: self.log.tip(), stamp: state.last_segment().stamp, sealed: None };
-            state.caches.segments.push_back(summary);
-            state.commit.open_index_bytes = 0;
-            assert!(self.log.room() >= state.least_batch_len(), "a segment has room for the largest append");
-            shard.open_segment.set(Some(base));
-            shard.signals.seal.raise();
+            self.roll().await?;
         }
+    }
+
+    async fn roll(&mut self) -> io::Result<()> {
+        let base = self.log.roll().await?;
+        let mut state = self.shard.state();
+        let summary = Summary { base, tip: self.log.tip(), stamp: state.last_segment().stamp, sealed: None };
+        state.caches.segments.push_back(summary);
+        state.weigh_segments();
+        (state.commit.open_index_bytes, state.commit.open_since) = (0, None);
+        self.shard.open_segment.set(Some(base));
+        self.shard.signals.seal.raise();
+        Ok(())
     }
 
     async fn has_spare(&mut self) -> io::Result<bool> {
         if self.log.has_spare() {
             return Ok(true);
         }
-        let (now, shard) = (self.shard.clock.now().steady, self.shard.config.id.0);
-        if self.retry_allocation_at.is_some_and(|at| now < at) {
+        let (now, shard) = (self.shard.clock.now().steady, self.shard);
+        if !shard.has_freed_space.take() && self.retry_allocation_at.is_some_and(|at| now < at) {
             return Ok(false);
         }
         let allocated = self.log.allocate_spare().await?;
-        match (allocated, self.retry_allocation_at) {
-            (false, None) => tracing::error!("shard {shard}: the disk is full, so sends are refused"),
-            (true, Some(_)) => tracing::info!("shard {shard}: the disk has space again"),
+        match (allocated, shard.is_disk_full.replace(!allocated)) {
+            (false, false) => {
+                tracing::error!("shard {}: the disk is full, so sends are refused", shard.config.id.0);
+                shard.signals.retain.raise();
+            }
+            (true, true) => tracing::info!("shard {}: the disk has space again", shard.config.id.0),
             _ => {}
         }
         self.retry_allocation_at = (!allocated).then_some(now + RETRY_PAUSE);

@@ -1,7 +1,12 @@
 //! The real shard and catalog, on a faulty disk in memory and a pretend clock. A seed decides everything.
 
 mod clock;
+pub mod damage;
 mod disk;
+#[cfg(test)]
+mod model;
+#[cfg(test)]
+mod workload;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -61,6 +66,11 @@ impl Rig {
                 index_bytes: 1 << 20,
                 transaction_check_interval: Duration::from_secs(30),
                 transaction_check_limit: 3,
+                retention: Retention {
+                    age: Duration::from_hours(72),
+                    max_bytes: None,
+                    drops_unconsumed: false,
+                },
             },
             catalog: SharedCatalog::default(),
             answers: Rc::default(),
@@ -149,6 +159,18 @@ impl Rig {
         outcome
     }
 
+    /// Whether the shard has given up, which ends a real process.
+    pub fn has_ended(&mut self) -> bool {
+        self.process.ended.as_mut().is_some_and(|ended| ended.now_or_never().is_some())
+    }
+
+    pub fn bounds(&mut self, queue: QueueKey) -> std::ops::Range<u64> {
+        match [Request::MinOffset(queue), Request::MaxOffset(queue)].map(|request| self.ask(request)) {
+            [Outcome::Offset(Some(min)), Outcome::Offset(Some(max))] => min..max,
+            other => panic!("the bounds are {other:?}"),
+        }
+    }
+
     pub fn shard(&self) -> &Shard<SimDisk, SimClock> {
         self.process.shard.as_ref().expect("the rig is running")
     }
@@ -180,6 +202,12 @@ impl Rig {
 
     fn finish<T: 'static>(&mut self, future: impl Future<Output = T> + 'static) -> T {
         self.finish_within(Duration::from_secs(60), future).expect("it ends")
+    }
+
+    /// For a rig that is not running.
+    pub fn survey(&mut self) -> offline::Survey {
+        let disk = self.disk.clone();
+        self.finish(async move { offline::survey(&disk).await }).unwrap()
     }
 
     pub fn change_catalog(&mut self, change: impl FnOnce(&mut Draft)) -> Result<(), StoreError> {

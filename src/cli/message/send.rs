@@ -7,7 +7,6 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use hypergol_bench::OutputFormat;
-use hypergol_remoting::client::Client;
 use hypergol_remoting::code::request;
 use hypergol_remoting::fields::ShortKeys;
 use hypergol_remoting::headers::{SendMessage, SendReply, TEMPLATE_TOPIC};
@@ -79,7 +78,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let share =
         fastrand::choice(shares).with_context(|| format!("the topic {} is not writable", args.topic))?;
     let queue_id = args.queue.map_or_else(|| fastrand::u32(..share.writable) as i32, i32::from);
-    let mut broker = Client::connect(&share.address)?;
+    let mut broker = args.remote.connect(&share.address)?;
 
     let mut send = |body: &[u8]| {
         let (mut encoded, id) = (common_properties.clone(), format!("{:032X}", fastrand::u128(..)));

@@ -7,7 +7,7 @@ use std::thread;
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use hypergol_bench::OutputFormat;
-use hypergol_remoting::client::{BrokerQueues, Client, ClientError};
+use hypergol_remoting::client::{BrokerQueues, ClientError};
 use hypergol_remoting::code::{request, response};
 use hypergol_remoting::headers::{PullMessage, PullReply};
 use hypergol_remoting::record::records;
@@ -32,6 +32,9 @@ pub struct Args {
     topic: String,
     #[arg(long, value_enum, default_value_t = From::Recent)]
     from: From,
+    /// The group to read as
+    #[arg(long, default_value = "TOOLS_CONSUMER")]
+    group: String,
     /// Stop at the end of the queues instead of waiting for more
     #[arg(long)]
     no_follow: bool,
@@ -72,7 +75,7 @@ fn follow(
     share: &BrokerQueues,
     lines: &SyncSender<anyhow::Result<String>>,
 ) -> anyhow::Result<()> {
-    let mut broker = Client::connect(&share.address)?;
+    let mut broker = args.remote.connect(&share.address)?;
     let mut ranges = Vec::new();
     for queue_id in 0..share.readable as i32 {
         let (min, max) =
@@ -87,7 +90,7 @@ fn follow(
     let mut open = std::collections::HashMap::new();
     loop {
         for (queue_id, range) in ranges.drain(..).filter(|(_, range)| !range.is_empty()) {
-            let fields = PullMessage::long_poll("TOOLS_CONSUMER", &args.topic, queue_id, range.start);
+            let fields = PullMessage::long_poll(&args.group, &args.topic, queue_id, range.start);
             open.insert(broker.start(request::PULL_MESSAGE, &fields, &[])?, (queue_id, range));
         }
         if open.is_empty() {

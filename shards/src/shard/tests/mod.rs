@@ -3,6 +3,7 @@ mod held;
 mod lookups;
 mod reads;
 mod recovery;
+mod retention;
 mod writes;
 
 use std::time::Duration;

@@ -1,0 +1,6 @@
+//! Edits of a shard's segments.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    hypergol_shards::sim::damage::tamper_and_read(".log", data);
+});

@@ -1,0 +1,187 @@
+//! Users and their rights, from a file that is read again when it changes.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, ensure};
+use foldhash::HashMap;
+use hypergol_remoting::Command;
+use hypergol_remoting::signature::{ACCESS_KEY, SecretKey};
+use serde::Deserialize;
+
+use crate::names;
+use crate::refusal::{Refusal, refuse};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Right {
+    Publish,
+    Subscribe,
+    /// Either of the two: enough to see where a topic's queues end.
+    Inspect,
+    /// To act as a member of a consumer group.
+    Group,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    users: Vec<User>,
+}
+
+/// Each list has names, or prefixes that end in `*`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct User {
+    pub access_key: Arc<str>,
+    #[serde(deserialize_with = "secret")]
+    secret_key: SecretKey,
+    /// Has every right, and alone may create, change and delete.
+    #[serde(default)]
+    pub admin: bool,
+    #[serde(default)]
+    publish: Vec<String>,
+    #[serde(default)]
+    subscribe: Vec<String>,
+    #[serde(default)]
+    groups: Vec<String>,
+}
+
+/// Its error leaves out the value, which the parser's own would quote.
+fn secret<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<SecretKey, D::Error> {
+    let text = String::deserialize(deserializer).ok().filter(|text| !text.is_empty());
+    text.map(|text| SecretKey::new(&text))
+        .ok_or_else(|| serde::de::Error::custom("secret_key must be a string in quotes, and not empty"))
+}
+
+impl User {
+    pub fn may(&self, right: Right, name: &str) -> bool {
+        let lists = |patterns: &[String], name: &str| {
+            patterns.iter().any(|pattern| {
+                pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+            })
+        };
+        // A group's retry and dead-letter topics hold the messages of other topics, so only the group counts.
+        let owner = name.strip_prefix(names::RETRY_PREFIX).or(name.strip_prefix(names::DEAD_LETTER_PREFIX));
+        self.admin
+            || match (right, owner) {
+                (Right::Group, _) => lists(&self.groups, name),
+                (_, Some(group)) => lists(&self.groups, group),
+                (Right::Publish, None) => name == names::TRACE_TOPIC || lists(&self.publish, name),
+                (Right::Subscribe, None) => lists(&self.subscribe, name),
+                (Right::Inspect, None) => lists(&self.publish, name) || lists(&self.subscribe, name),
+            }
+    }
+}
+
+/// `None` stands for anyone, on a broker without access control.
+pub fn permit(user: Option<&Arc<User>>, right: Right, name: &str) -> Result<(), Refusal> {
+    if let Some(user) = user.filter(|user| !user.may(right, name)) {
+        let what = match right {
+            Right::Publish => "publish to the topic",
+            Right::Subscribe => "read the topic",
+            Right::Inspect => "use the topic",
+            Right::Group => "use the group",
+        };
+        refuse!(NO_PERMISSION, "the user {:?} may not {what} {name:?}", user.access_key);
+    }
+    Ok(())
+}
+
+pub struct Users(HashMap<Arc<str>, Arc<User>>);
+
+impl Users {
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
+        // The parser's own display would show the line, and that may hold a secret.
+        let file: File = toml::from_str(text).map_err(|error| {
+            let line = 1 + error.span().map_or(0, |span| {
+                text.as_bytes()[..span.start].iter().filter(|&&byte| byte == b'\n').count()
+            });
+            anyhow!("line {line}: {}", error.message())
+        })?;
+        let mut users = HashMap::default();
+        for user in file.users {
+            let (key, mut patterns) = (
+                Arc::clone(&user.access_key),
+                user.publish.iter().chain(&user.subscribe).chain(&user.groups),
+            );
+            let bad = patterns.find(|pattern| {
+                *pattern != "*" && names::check_topic(pattern.strip_suffix('*').unwrap_or(pattern)).is_err()
+            });
+            ensure!(
+                bad.is_none(),
+                "the user {key:?} has {:?}, which is neither a name nor a prefix that ends in *",
+                bad.map_or("", |bad| bad)
+            );
+            ensure!(
+                users.insert(Arc::clone(&key), Arc::new(user)).is_none(),
+                "the user {key:?} is there twice"
+            );
+        }
+        Ok(Self(users))
+    }
+
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let read = || Self::parse(&std::fs::read_to_string(path)?);
+        read().with_context(|| format!("cannot use the ACL file {}", path.display()))
+    }
+
+    pub fn get(&self, access_key: &str) -> Option<&Arc<User>> {
+        self.0.get(access_key)
+    }
+
+    pub fn signer_of(&self, command: &Command<'_>) -> Result<&Arc<User>, Refusal> {
+        let user = command.raw_field(ACCESS_KEY).and_then(|key| self.get(str::from_utf8(key).ok()?));
+        match user.filter(|user| user.secret_key.has_signed(command)) {
+            Some(user) => Ok(user),
+            None => {
+                refuse!(NO_PERMISSION, "the request is not signed with a known access key and its secret key")
+            }
+        }
+    }
+
+    /// For HTTP's basic authentication.
+    pub fn accepts(&self, access_key: &str, secret_key: &str) -> bool {
+        self.get(access_key).is_some_and(|user| user.secret_key.is(secret_key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_reads_the_same_with_a_bom_crlf_and_comments() {
+        let clean = "[[users]]\naccess_key = \"a\"\nsecret_key = \"s\"\npublish = [\"pay-*\", \"orders\"]\ngroups = [\"g\"]\n";
+        for text in [clean.to_owned(), format!("\u{feff}# 用户\r\n  {}", clean.replace('\n', "  \r\n"))] {
+            let users = Users::parse(&text).unwrap();
+            let may = |right, name| users.get("a").unwrap().may(right, name);
+            assert!(
+                may(Right::Publish, "pay-eu")
+                    && may(Right::Publish, "orders")
+                    && may(Right::Subscribe, "%DLQ%g")
+            );
+            assert!(
+                !may(Right::Publish, "orders2")
+                    && !may(Right::Subscribe, "orders")
+                    && !may(Right::Subscribe, "%DLQ%h")
+            );
+            assert!(users.accepts("a", "s") && !users.accepts("a", "t"));
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_line_and_never_the_secret() {
+        for (line, cause) in [
+            ("secret_key = 987654", "line 3: secret_key must be a string"),
+            ("secret_key = \"987654", "line 3: "),
+            ("secret_key = hunter987654", "line 3: "),
+            ("secretKey = \"987654\"", "line 3: unknown field `secretKey`"),
+            ("secret_key = \"987654\"\npublish = [\"a*b\"]", "neither a name nor a prefix"),
+        ] {
+            let error =
+                Users::parse(&format!("[[users]]\naccess_key = \"a\"\n{line}\n")).err().unwrap().to_string();
+            assert!(error.contains(cause) && !error.contains("987654"), "{error}");
+        }
+    }
+}

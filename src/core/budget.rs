@@ -1,0 +1,124 @@
+//! A core's shares of the memory budget, and what happens when one is spent.
+//!
+//! | Share | When it is spent |
+//! | --- | --- |
+//! | Unanswered sends | Senders are not read for up to 500 ms. Then they are, and their sends are refused |
+//! | Half-read frames | Large frames wait to grow, and connections that feed theirs slowly are closed |
+//! | Unsent replies | Connections with any get no more messages, and those that take none are closed |
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
+
+use super::input::ReadArena;
+use super::{Connection, Core};
+use crate::server::settings::Settings;
+
+const TICK: Duration = Duration::from_millis(100);
+/// Without pressure, the connections are looked over once in this many ticks.
+const TICKS_PER_SWEEP: u32 = 10;
+
+pub struct Share {
+    used: Cell<usize>,
+    limit: usize,
+}
+
+impl Share {
+    fn new(limit: usize) -> Self {
+        Self { used: Cell::new(0), limit }
+    }
+
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.used.get() > self.limit
+    }
+
+    /// Changes one holder's `part` of the share to `now`.
+    #[inline]
+    pub fn set(&self, part: &Cell<usize>, now: usize) {
+        self.used.update(|used| used + now - part.replace(now));
+    }
+}
+
+pub struct Budget {
+    pub sends: Share,
+    pub frames: Share,
+    pub replies: Share,
+    /// Counted in pulls, not bytes.
+    pub pulls: Share,
+    pub arena: RefCell<ReadArena>,
+    /// Connections that wait for a share, longest first.
+    waiting: RefCell<VecDeque<Weak<Connection>>>,
+    /// The time of the last tick, which is exact enough for timeouts and costs no clock call.
+    now: Cell<Instant>,
+}
+
+impl Budget {
+    pub fn new(settings: &Settings) -> Self {
+        let share = |percent| Share::new(settings.memory_share(percent, settings.cores.len()));
+        Self {
+            sends: share(10),
+            frames: share(8),
+            replies: share(8),
+            pulls: Share::new(settings.memory_share(4, settings.cores.len()) / 400),
+            arena: RefCell::default(),
+            waiting: RefCell::default(),
+            now: Cell::new(Instant::now()),
+        }
+    }
+
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.now.get()
+    }
+
+    pub fn has_no_room_for_sends(&self) -> bool {
+        self.sends.is_spent() || self.arena.borrow_mut().pins_more_than(self.sends.limit)
+    }
+
+    /// The margin takes what has been read already when the share runs out.
+    #[inline]
+    pub fn is_far_past_sends(&self) -> bool {
+        self.sends.used.get() > self.sends.limit + self.sends.limit / 2
+    }
+
+    pub fn wait(&self, connection: &Rc<Connection>) {
+        self.waiting.borrow_mut().push_back(Rc::downgrade(connection));
+    }
+
+    /// Lets the waiting connections look again, in turn.
+    pub fn wake_waiting(&self) {
+        self.waiting
+            .borrow_mut()
+            .drain(..)
+            .filter_map(|waiting| waiting.upgrade())
+            .for_each(|connection| connection.resume());
+    }
+
+    /// As [`Self::wake_waiting`], but for only so many that it costs little after every commit.
+    pub fn wake_some(&self) {
+        let waiting = &mut *self.waiting.borrow_mut();
+        waiting
+            .drain(..waiting.len().min(64))
+            .filter_map(|waiting| waiting.upgrade())
+            .for_each(|connection| connection.resume());
+    }
+}
+
+impl Core {
+    pub(super) async fn keep_house(self: Rc<Self>) {
+        let budget = &self.budget;
+        for tick in (0..TICKS_PER_SWEEP).cycle() {
+            glommio::timer::sleep(TICK).await;
+            budget.now.set(Instant::now());
+            if tick == 0 || budget.frames.is_spent() || budget.replies.is_spent() {
+                self.connections.borrow().values().for_each(|connection| connection.look_over());
+            }
+            if tick == 0 {
+                budget.arena.borrow_mut().release_unused();
+            }
+            budget.wake_waiting();
+        }
+    }
+}
