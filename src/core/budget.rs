@@ -3,7 +3,7 @@
 //! | Share | When it is spent |
 //! | --- | --- |
 //! | Unanswered sends | Senders are not read for up to 500 ms. Then they are, and their sends are refused |
-//! | Half-read frames | Large frames wait to grow, and connections that feed theirs slowly are closed |
+//! | Half-read frames | Large frames wait to grow, for up to 3 s. Connections that feed theirs slowly are closed |
 //! | Unsent replies | Connections with any get no more messages, and those that take none are closed |
 
 use std::cell::{Cell, RefCell};
@@ -15,6 +15,7 @@ use super::input::ReadArena;
 use super::{Connection, Core};
 use crate::server::settings::Settings;
 
+const MODEST_FRAME_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(100);
 /// Without pressure, the connections are looked over once in this many ticks.
 const TICKS_PER_SWEEP: u32 = 10;
@@ -32,6 +33,12 @@ impl Share {
     #[inline]
     pub fn is_spent(&self) -> bool {
         self.used.get() > self.limit
+    }
+
+    /// While it is spent: how long a connection may hold part of it without getting on.
+    pub fn grace(&self) -> Option<Duration> {
+        self.is_spent()
+            .then(|| Duration::from_millis(if self.used.get() > 2 * self.limit { 300 } else { 2000 }))
     }
 
     /// Changes one holder's `part` of the share to `now`.
@@ -59,8 +66,8 @@ impl Budget {
         let share = |percent| Share::new(settings.memory_share(percent, settings.cores.len()));
         Self {
             sends: share(10),
-            frames: share(8),
-            replies: share(8),
+            frames: share(4),
+            replies: share(5),
             pulls: Share::new(settings.memory_share(4, settings.cores.len()) / 400),
             arena: RefCell::default(),
             waiting: RefCell::default(),
@@ -81,6 +88,11 @@ impl Budget {
     #[inline]
     pub fn is_far_past_sends(&self) -> bool {
         self.sends.used.get() > self.sends.limit + self.sends.limit / 2
+    }
+
+    /// Modest frames may go well past the share, so that a few huge ones cannot hold them all up.
+    pub fn has_room_for_frame(&self, len: usize) -> bool {
+        self.frames.used.get() <= self.frames.limit * if len <= MODEST_FRAME_BYTES { 3 } else { 1 }
     }
 
     pub fn wait(&self, connection: &Rc<Connection>) {

@@ -26,14 +26,16 @@ const MAX_AWAITED: usize = 16_384;
 /// Sends wait this long for memory, which leaves a synchronous producer time to try another broker. It
 /// is measured in ticks of 100 ms, so the wait is 500 ms at most.
 const MAX_PAUSE: Duration = Duration::from_millis(400);
+/// By then a stock client has given up on its request.
+const MAX_FRAME_WAIT: Duration = Duration::from_secs(3);
 /// A read's size while half-read frames have spent their share.
 const FRUGAL_READ_BYTES: usize = 2048;
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const HALF_FRAME_LIMIT: Duration = Duration::from_secs(30);
-/// While a share is spent, this is how long a connection may hold part of it without getting on.
-const GRACE: Duration = Duration::from_millis(500);
-/// What getting on means for a frame.
-const LEAST_BYTES_PER_GRACE: usize = 64 << 10;
+/// A frame gets on by this many bytes. One that holds less is not worth closing a connection for.
+const FRAME_STEP_BYTES: usize = 16 << 10;
+/// After this long without a write, a connection lets go of the cache buffers and capacity that it holds.
+const TRIM_AFTER: Duration = Duration::from_millis(300);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -70,6 +72,8 @@ pub struct Connection {
     is_shedding: Cell<bool>,
     /// It is in the budget's queue.
     is_waiting: Cell<bool>,
+    /// It has bytes for us that we are not reading.
+    is_paused: Cell<bool>,
     is_aborted: Cell<bool>,
     /// A task waits for the socket to take more.
     is_blocked: Cell<bool>,
@@ -105,6 +109,7 @@ impl Connection {
             is_sending: Cell::new(false),
             is_shedding: Cell::new(false),
             is_waiting: Cell::new(false),
+            is_paused: Cell::new(false),
             is_aborted: Cell::new(false),
             is_blocked: Cell::new(false),
             last_read: Cell::new(now),
@@ -173,7 +178,7 @@ impl Connection {
             input.keep(&frames);
             self.budget.frames.set(&self.parts.frame, input.held_bytes());
             let is_another_frame = frames.len() < read_len || input.arrived_bytes() == read_len;
-            if is_another_frame || input.arrived_bytes() >= self.frame_mark.get().1 + LEAST_BYTES_PER_GRACE {
+            if is_another_frame || input.arrived_bytes() >= self.frame_mark.get().1 + FRAME_STEP_BYTES {
                 self.frame_mark.set((now, input.arrived_bytes()));
             }
         }
@@ -189,8 +194,12 @@ impl Connection {
             let lacks_room = self.is_sending.get() && budget.has_no_room_for_sends();
             self.is_shedding.set(lacks_room && (self.is_shedding.get() || budget.now() >= since + MAX_PAUSE));
             // One frame may always grow, or frames that have each taken part of the share would wait for ever.
-            let may_grow =
-                !(input.must_grow() && budget.frames.is_spent()) || core.takes_growth_turn(self.id);
+            let may_grow = input.growing_to().is_none_or(|len| budget.has_room_for_frame(len))
+                || core.takes_growth_turn(self.id);
+            if !may_grow && budget.now() > since + MAX_FRAME_WAIT {
+                tracing::warn!("closing the connection from {}: there is no memory for its frame", self.peer);
+                return false;
+            }
             if lacks_room && !self.is_shedding.get() || !may_grow {
                 if !self.is_waiting.replace(true) {
                     budget.wait(self);
@@ -200,7 +209,9 @@ impl Connection {
             {
                 return true;
             }
+            self.is_paused.set(true);
             self.progress.wait().await;
+            self.is_paused.set(false);
             // The wait was ours, and does not make the peer slow.
             self.frame_mark.set((budget.now(), input.arrived_bytes()));
         }
@@ -305,13 +316,14 @@ impl Connection {
     pub(super) fn look_over(&self) {
         let (budget, now) = (&self.budget, self.budget.now());
         let (unread_for, unwritten_for) = (now - self.last_read.get(), now - self.last_written.get());
-        let is_half_read = self.has_half_frame() && !self.is_waiting.get();
-        let cause = if is_half_read
-            && (unread_for > HALF_FRAME_LIMIT
-                || budget.frames.is_spent() && now - self.frame_mark.get().0 > GRACE)
+        let is_slow = self.parts.frame.get() >= FRAME_STEP_BYTES
+            && budget.frames.grace().is_some_and(|grace| now - self.frame_mark.get().0 > grace);
+        let cause = if self.has_half_frame()
+            && !self.is_paused.get()
+            && (is_slow || unread_for > HALF_FRAME_LIMIT)
         {
             Some("its frame is arriving too slowly")
-        } else if self.is_blocked.get() && budget.replies.is_spent() && unwritten_for > GRACE {
+        } else if self.is_blocked.get() && budget.replies.grace().is_some_and(|grace| unwritten_for > grace) {
             Some("it does not read its replies, and memory is short")
         } else {
             (unread_for.min(unwritten_for) > IDLE_LIMIT).then_some("it has been idle for 120 s")
@@ -322,7 +334,7 @@ impl Connection {
                 tracing::info!("closing the connection from {}: {cause}", self.peer);
                 self.abort();
             }
-            None if unwritten_for > GRACE => {
+            None if unwritten_for > TRIM_AFTER => {
                 self.write(Output::unpin);
                 self.awaited.borrow_mut().shrink_to_fit();
             }

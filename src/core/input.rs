@@ -72,9 +72,9 @@ impl Input {
         frame_len(&self.unfinished).ok().flatten().filter(|&len| len >= SMALL_FRAME_BYTES)
     }
 
-    /// Whether the next read will allocate for a large frame.
-    pub fn must_grow(&self) -> bool {
-        self.unfinished.len() == self.unfinished.capacity() && self.large_frame_len().is_some()
+    /// The length of the large frame that the next read will allocate for, if it will.
+    pub fn growing_to(&self) -> Option<usize> {
+        self.large_frame_len().filter(|_| self.unfinished.len() == self.unfinished.capacity())
     }
 
     /// Reads once, and at most `limit` bytes unless they finish a large frame. The result starts at a frame,
@@ -88,7 +88,7 @@ impl Input {
         let have = self.unfinished.len();
         if let Some(len) = self.large_frame_len() {
             // Memory follows the bytes that have arrived, not the length that the peer claims.
-            if self.must_grow() {
+            if self.growing_to().is_some() {
                 let mut grown = BytesMut::with_capacity(len.min(SMALL_FRAME_BYTES.max(4 * have)));
                 grown.extend_from_slice(&self.unfinished);
                 self.unfinished = grown;

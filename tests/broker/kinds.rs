@@ -182,7 +182,7 @@ fn an_unanswered_transaction_is_checked_up_to_the_limit(at: &Endpoints) {
     assert_eq!(client.max_offset("undecided", 0).unwrap(), 0);
 }
 
-fn lock(
+pub fn lock(
     client: &mut Client,
     code: i32,
     group: &str,

@@ -76,6 +76,7 @@ fn spring_boot_starter() {
 #[test]
 fn go_client() {
     let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-client");
+    let topics = ["go-plain", "go-ordered", "go-selected", "go-broadcast", "go-asked"];
     stdout_of(
         Command::new("go").args(["build", "-buildvcs=false", "-o"]).arg(&binary).current_dir(source("go")),
     );
@@ -84,9 +85,23 @@ fn go_client() {
         command.arg(&at.namesrv).env("HOME", home.path());
         command
     };
-    see_the_same_on_both_brokers(
-        &["go-plain", "go-ordered", "go-selected", "go-broadcast", "go-asked"],
-        &[&client],
+    see_the_same_on_both_brokers(&topics, &[&client]);
+
+    let (_secrets, broker) = security::secured(&["--delay-levels", "1s"]);
+    topics.iter().for_each(|topic| security::signed(&broker.broker, "root").create_topic(topic, 2).unwrap());
+    assert!(stdout_of(client(&broker, &scratch()).args(["go", "go-secret"])).contains("saw the reply pong"));
+}
+
+#[test]
+fn java_client_with_acl_over_tls() {
+    let ((_classes, classpath), home, (_keys, tls)) =
+        (java::compile("client", "5.5.1"), scratch(), security::certificate());
+    let (_secrets, broker) = security::secured(&[&tls[0], &tls[1], "--delay-levels", "1s"]);
+    let mut jvm = java::jvm(&home, &classpath);
+    jvm.args(["-Dtls.enable=true", "-Duser=root", "Main", &broker.namesrv, &broker.broker]);
+    assert!(
+        stdout_of(jvm.args(["send-modes", "lite-pull", "retries", "queries", "request-reply"]))
+            .contains("saw queries")
     );
 }
 

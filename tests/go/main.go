@@ -1,4 +1,4 @@
-// Runs Apache's Go client through its features, and prints what it sees. Usage: go run . NAMESRV
+// Runs Apache's Go client through its features, and prints what it sees. Usage: go run . NAMESRV [ACCESS_KEY SECRET_KEY]
 //
 // The topics go-plain, go-ordered, go-selected, go-broadcast and go-asked must exist.
 package main
@@ -34,9 +34,16 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// credentials are empty without the last two arguments, and then nothing is signed.
+func credentials() primitive.Credentials {
+	keys := append(os.Args[2:], "", "")
+	return primitive.Credentials{AccessKey: keys[0], SecretKey: keys[1]}
+}
+
 func producerOptions(name string) []producer.Option {
 	return []producer.Option{
 		producer.WithNameServer(os.Args[1:2]), producer.WithGroupName(name), producer.WithInstanceName(name),
+		producer.WithCredentials(credentials()),
 		producer.WithSendMsgTimeout(20 * time.Second), producer.WithQueueSelector(producer.NewHashQueueSelector()),
 	}
 }
@@ -44,7 +51,7 @@ func producerOptions(name string) []producer.Option {
 // consume starts a consumer named after its topic. A handler that returns false has its message retried.
 func consume(topic string, selector consumer.MessageSelector, handle func(*primitive.MessageExt) bool, options ...consumer.Option) {
 	options = append(options, consumer.WithNameServer(os.Args[1:2]), consumer.WithGroupName(topic),
-		consumer.WithInstance(topic), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset))
+		consumer.WithInstance(topic), consumer.WithCredentials(credentials()), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset))
 	push := must(rocketmq.NewPushConsumer(options...))
 	check(push.Subscribe(topic, selector, func(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		if handle(messages[0]) {

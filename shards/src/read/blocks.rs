@@ -7,11 +7,12 @@ use bytes::Bytes;
 use foldhash::fast::FixedState;
 use lru::LruCache;
 
+use crate::host::PAGE_BYTES;
 use crate::ids::LogPosition;
 
-const READ_AHEAD_BLOCKS: u32 = 4;
-/// Enough for the largest record, and for the loads that finish beside it.
-const MIN_CAPACITY_BYTES: usize = 16 << 20;
+const READ_AHEAD_BLOCKS: usize = 4;
+/// Enough for the largest record. A read uses a block the moment that it has loaded, so it needs no more.
+const MIN_CAPACITY_BYTES: usize = crate::MAX_APPEND_BYTES + (1 << 20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FileKey {
@@ -31,24 +32,34 @@ pub enum Grain {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct BlockKey {
     pub file: FileKey,
-    grain: Grain,
-    number: u32,
+    start: u32,
+    len: u32,
 }
 
 impl BlockKey {
     #[inline]
     pub fn containing(file: FileKey, grain: Grain, at: u64) -> Self {
-        Self { file, grain, number: (at >> (grain as u64).ilog2()) as u32 }
+        Self { file, start: at as u32 & !(grain as u32 - 1), len: grain as u32 }
+    }
+
+    /// The pages of one record, as a block of their own.
+    pub fn covering(file: FileKey, at: u64, len: u64) -> Self {
+        let start = at - at % PAGE_BYTES;
+        Self { file, start: start as u32, len: ((at + len).next_multiple_of(PAGE_BYTES) - start) as u32 }
     }
 
     #[inline]
     pub fn start(self) -> u64 {
-        u64::from(self.number) * self.grain as u64
+        self.start.into()
     }
 
     #[inline]
     pub fn end(self) -> u64 {
-        self.start() + self.grain as u64
+        self.start() + u64::from(self.len)
+    }
+
+    pub fn next(self) -> Self {
+        Self { start: self.start + self.len, ..self }
     }
 }
 
@@ -100,11 +111,16 @@ impl BlockCache {
         self.blocks.peek_mru().map(|(_, block)| &block.bytes)
     }
 
+    pub fn has(&self, key: BlockKey, len: usize) -> bool {
+        self.blocks.peek(&key).is_some_and(|block| block.bytes.len() >= len)
+    }
+
     fn read_ahead(&mut self, key: BlockKey, limit: u64) {
-        let previous = BlockKey { number: key.number.wrapping_sub(1), ..key };
+        let previous = BlockKey { start: key.start.wrapping_sub(key.len), ..key };
         if self.blocks.peek(&previous).is_some_and(|block| block.used) {
-            for number in key.number + 1..=key.number + READ_AHEAD_BLOCKS {
-                let next = BlockKey { number, ..key };
+            for next in
+                std::iter::successors(Some(key.next()), |key| Some(key.next())).take(READ_AHEAD_BLOCKS)
+            {
                 if next.start() < limit && !self.blocks.contains(&next) {
                     self.want(next);
                 }
@@ -130,10 +146,10 @@ impl BlockCache {
     pub fn loaded(&mut self, key: BlockKey, bytes: Option<Bytes>) {
         self.coming.remove(&key);
         if bytes.is_some_and(|bytes| self.blocks.put(key, Block { bytes, used: false }).is_none()) {
-            self.used_bytes += key.grain as usize;
+            self.used_bytes += key.len as usize;
         }
         while self.used_bytes > self.capacity_bytes {
-            self.used_bytes -= self.blocks.pop_lru().expect("something uses the bytes").0.grain as usize;
+            self.used_bytes -= self.blocks.pop_lru().expect("something uses the bytes").0.len as usize;
         }
     }
 }

@@ -132,7 +132,6 @@ impl Caches {
         }
         let segment =
             self.segment_holding(position).copied().filter(|segment| position + len <= segment.tip.end);
-        let grain = if len > Grain::Coarse as u64 / 2 { Grain::Coarse } else { grain };
         segment.map(|segment| self.cold(segment, position - segment.base, len, grain)).transpose()
     }
 
@@ -141,26 +140,23 @@ impl Caches {
         let ahead_limit =
             self.tail.start().map_or(segment.tip.end, |start| start.min(segment.tip.end)) - segment.base;
         let first = BlockKey::containing(file, grain, at);
-        let range_in = |key: BlockKey| {
-            at.saturating_sub(key.start()) as usize..(key.end().min(at + len) - key.start()) as usize
-        };
-        if at + len <= first.end() {
-            let buffer = self.blocks.get(first, range_in(first).end, ahead_limit).ok_or(Miss(first))?;
-            return Ok(Slice::Within { buffer, at: range_in(first).start, len: len as usize });
+        let (second, end) = (first.next(), at + len);
+        let needed = |key: BlockKey| (key.end().min(end) - key.start()) as usize;
+        if end > first.end()
+            && end <= second.end()
+            && [first, second].iter().all(|&key| self.blocks.has(key, needed(key)))
+        {
+            let mut joined = BytesMut::with_capacity(len as usize);
+            for key in [first, second] {
+                let block = self.blocks.get(key, 0, ahead_limit).expect("just seen");
+                joined.extend_from_slice(&block[at.saturating_sub(key.start()) as usize..needed(key)]);
+            }
+            return Ok(Slice::Joined(joined.freeze()));
         }
-        let keys =
-            (first.start()..at + len).step_by(grain as usize).map(|at| BlockKey::containing(file, grain, at));
-        // Asking for every block before giving up has the missing ones load together.
-        let missing =
-            keys.clone().filter(|&key| self.blocks.get(key, range_in(key).end, ahead_limit).is_none());
-        if let Some(last_missing) = missing.last() {
-            return Err(Miss(last_missing));
-        }
-        let mut joined = BytesMut::with_capacity(len as usize);
-        for key in keys {
-            joined
-                .extend_from_slice(&self.blocks.get(key, 0, ahead_limit).expect("just seen")[range_in(key)]);
-        }
-        Ok(Slice::Joined(joined.freeze()))
+        // A read waits for one block alone. If it needed two at once, a crowded cache might never have both.
+        let (key, ahead_limit) =
+            if end <= first.end() { (first, ahead_limit) } else { (BlockKey::covering(file, at, len), 0) };
+        let buffer = self.blocks.get(key, needed(key), ahead_limit).ok_or(Miss(key))?;
+        Ok(Slice::Within { buffer, at: (at - key.start()) as usize, len: len as usize })
     }
 }

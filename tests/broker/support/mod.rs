@@ -1,5 +1,6 @@
 mod broker;
 pub mod java;
+pub mod security;
 mod wire;
 
 use std::process::{Child, Command};

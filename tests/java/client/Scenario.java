@@ -25,6 +25,7 @@ import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.RPCHook;
 
 /** One scenario's topic, group and producer, and the steps that scenarios share. */
 final class Scenario {
@@ -61,7 +62,23 @@ final class Scenario {
         client.setNamesrvAddr(namesrv);
         client.setInstanceName("client" + CLIENTS.incrementAndGet());
         client.setMqClientApiTimeout(TIMEOUT_MS);
+        String user = System.getProperty("user");
+        if (user != null) {
+            // The client finds this instance, and so its hook, when it starts.
+            MQClientManager.getInstance().getOrCreateMQClientInstance(client, signer(user));
+        }
         return client;
+    }
+
+    /** By reflection, since 4.9 keeps these classes in another artifact. */
+    private static RPCHook signer(String user) {
+        try {
+            Class<?> credentials = Class.forName("org.apache.rocketmq.acl.common.SessionCredentials");
+            Object keys = credentials.getConstructor(String.class, String.class).newInstance(user, user + "-secret");
+            return (RPCHook) Class.forName("org.apache.rocketmq.acl.common.AclClientRPCHook").getConstructor(credentials).newInstance(keys);
+        } catch (ReflectiveOperationException missing) {
+            throw new IllegalStateException(missing);
+        }
     }
 
     MQClientInstance instance() {

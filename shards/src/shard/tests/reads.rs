@@ -86,7 +86,8 @@ fn interleaved_cold_queues_read_each_block_once_and_records_may_straddle_blocks(
         assert!(rig.contents(queue).into_iter().eq((first..600).step_by(4).map(message).map(Some)));
     }
     let volume = rig.disk.volume.borrow();
-    assert!(volume.bytes_read <= volume.used_bytes() - rig.config.segment_bytes as usize);
+    // A large record is read on its own, and once more as part of its neighbours' blocks.
+    assert!(volume.bytes_read <= volume.used_bytes() - rig.config.segment_bytes as usize + 7 * 600_000);
 }
 
 #[test]
@@ -108,5 +109,22 @@ fn search_by_time_spans_sealed_segments_and_survives_a_clock_that_steps_back() {
         assert_eq!(search(Boundary::Lower), Outcome::Offset(Some(lower as u64)));
         let upper = times.iter().rposition(|&time| time <= time_ms).unwrap_or(0);
         assert_eq!(search(Boundary::Upper), Outcome::Offset(Some(upper as u64)));
+    }
+}
+
+#[test]
+fn cold_pulls_that_together_need_more_than_the_cache_all_finish() {
+    let mut rig = Rig::new(1, Flush::Async);
+    rig.config.segment_bytes = 64 << 20;
+    rig.start().unwrap();
+    let queue = rig.queue("t", 0);
+    fill(&mut rig, queue, 12, 4 << 20);
+    for offset in [3, 7] {
+        rig.pull(queue, offset).unwrap();
+    }
+    let pulls: Vec<_> =
+        (0..12).map(|offset| rig.submit(Request::Pull(long_poll(queue, offset, "*")))).collect();
+    for (offset, pull) in pulls.into_iter().enumerate() {
+        assert!(bodies(&pulled(rig.answer_within(1000 * MS, pull).unwrap())) == [body(offset, 4 << 20)]);
     }
 }
