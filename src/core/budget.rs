@@ -12,7 +12,7 @@ use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use super::input::ReadArena;
-use super::{Connection, Core};
+use super::{ClientId, Connection, Core};
 use crate::server::settings::Settings;
 
 const MODEST_FRAME_BYTES: usize = 256 << 10;
@@ -37,8 +37,15 @@ impl Share {
 
     /// While it is spent: how long a connection may hold part of it without getting on.
     pub fn grace(&self) -> Option<Duration> {
-        self.is_spent()
-            .then(|| Duration::from_millis(if self.used.get() > 2 * self.limit { 300 } else { 2000 }))
+        self.is_spent().then(|| {
+            Duration::from_millis(
+                if self.used.get() > 2 * self.limit + hypergol_remoting::frame::MAX_FRAME_BYTES {
+                    300
+                } else {
+                    2000
+                },
+            )
+        })
     }
 
     /// Changes one holder's `part` of the share to `now`.
@@ -55,6 +62,8 @@ pub struct Budget {
     /// Counted in pulls, not bytes.
     pub pulls: Share,
     pub arena: RefCell<ReadArena>,
+    /// Whose frame may grow although that share is spent.
+    growth_turn: Cell<Option<ClientId>>,
     /// Connections that wait for a share, longest first.
     waiting: RefCell<VecDeque<Weak<Connection>>>,
     /// The time of the last tick, which is exact enough for timeouts and costs no clock call.
@@ -70,6 +79,7 @@ impl Budget {
             replies: share(5),
             pulls: Share::new(settings.memory_share(4, settings.cores.len()) / 400),
             arena: RefCell::default(),
+            growth_turn: Cell::new(None),
             waiting: RefCell::default(),
             now: Cell::new(Instant::now()),
         }
@@ -93,6 +103,27 @@ impl Budget {
     /// Modest frames may go well past the share, so that a few huge ones cannot hold them all up.
     pub fn has_room_for_frame(&self, len: usize) -> bool {
         self.frames.used.get() <= self.frames.limit * if len <= MODEST_FRAME_BYTES { 3 } else { 1 }
+    }
+
+    /// One frame may always grow, or frames that have each taken part of the share would wait for ever.
+    pub fn take_growth_turn(&self, client: ClientId) -> bool {
+        self.growth_turn.update(|holder| holder.or(Some(client)));
+        self.growth_turn.get() == Some(client)
+    }
+
+    #[inline]
+    pub fn end_growth_turn(&self, client: ClientId) {
+        if self.growth_turn.get() == Some(client) {
+            self.growth_turn.set(None);
+            self.wake_some();
+        }
+    }
+
+    /// How long a frame that holds `held_bytes` may stand still. A network's hiccup should not cost a
+    /// connection, unless that frees much for someone who waits, or memory is really running out.
+    pub fn frame_grace(&self, held_bytes: usize) -> Option<Duration> {
+        let is_in_the_way = held_bytes >= MODEST_FRAME_BYTES && !self.waiting.borrow().is_empty();
+        self.frames.grace().filter(|_| is_in_the_way || !self.has_room_for_frame(0))
     }
 
     pub fn wait(&self, connection: &Rc<Connection>) {

@@ -32,7 +32,7 @@ const MAX_FRAME_WAIT: Duration = Duration::from_secs(3);
 const FRUGAL_READ_BYTES: usize = 2048;
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const HALF_FRAME_LIMIT: Duration = Duration::from_secs(30);
-/// A frame gets on by this many bytes. One that holds less is not worth closing a connection for.
+/// A frame gets on by this many bytes.
 const FRAME_STEP_BYTES: usize = 16 << 10;
 /// After this long without a write, a connection lets go of the cache buffers and capacity that it holds.
 const TRIM_AFTER: Duration = Duration::from_millis(300);
@@ -126,6 +126,7 @@ impl Connection {
             self.flush();
         }
         self.budget.frames.set(&self.parts.frame, 0);
+        self.budget.end_growth_turn(self.id);
         if self.session.borrow().has_joined {
             drop(core.node.ask_control(Command::Disconnected(self.id)));
         }
@@ -177,6 +178,9 @@ impl Connection {
             self.handle_frames(core, &mut frames).await?;
             input.keep(&frames);
             self.budget.frames.set(&self.parts.frame, input.held_bytes());
+            if frames.len() < read_len {
+                self.budget.end_growth_turn(self.id);
+            }
             let is_another_frame = frames.len() < read_len || input.arrived_bytes() == read_len;
             if is_another_frame || input.arrived_bytes() >= self.frame_mark.get().1 + FRAME_STEP_BYTES {
                 self.frame_mark.set((now, input.arrived_bytes()));
@@ -193,9 +197,8 @@ impl Connection {
             }
             let lacks_room = self.is_sending.get() && budget.has_no_room_for_sends();
             self.is_shedding.set(lacks_room && (self.is_shedding.get() || budget.now() >= since + MAX_PAUSE));
-            // One frame may always grow, or frames that have each taken part of the share would wait for ever.
             let may_grow = input.growing_to().is_none_or(|len| budget.has_room_for_frame(len))
-                || core.takes_growth_turn(self.id);
+                || budget.take_growth_turn(self.id);
             if !may_grow && budget.now() > since + MAX_FRAME_WAIT {
                 tracing::warn!("closing the connection from {}: there is no memory for its frame", self.peer);
                 return false;
@@ -222,7 +225,7 @@ impl Connection {
         self.progress.raise();
     }
 
-    pub(super) fn has_half_frame(&self) -> bool {
+    fn has_half_frame(&self) -> bool {
         self.parts.frame.get() > 0
     }
 
@@ -316,8 +319,9 @@ impl Connection {
     pub(super) fn look_over(&self) {
         let (budget, now) = (&self.budget, self.budget.now());
         let (unread_for, unwritten_for) = (now - self.last_read.get(), now - self.last_written.get());
-        let is_slow = self.parts.frame.get() >= FRAME_STEP_BYTES
-            && budget.frames.grace().is_some_and(|grace| now - self.frame_mark.get().0 > grace);
+        let is_slow = budget
+            .frame_grace(self.parts.frame.get())
+            .is_some_and(|grace| now - self.frame_mark.get().0 > grace);
         let cause = if self.has_half_frame()
             && !self.is_paused.get()
             && (is_slow || unread_for > HALF_FRAME_LIMIT)

@@ -59,8 +59,6 @@ pub struct Core {
     connections: RefCell<HashMap<ClientId, Rc<Connection>>>,
     connections_ever: Cell<u64>,
     budget: Rc<Budget>,
-    /// Whose frame may grow although that share is spent.
-    growth_turn: Cell<Option<ClientId>>,
     pub scratch: RefCell<Scratch>,
     pub parcels: RefCell<Parcels>,
     draining: Cell<bool>,
@@ -89,7 +87,7 @@ pub async fn run(
     let core = Rc::new(Core {
         id,
         budget: Rc::new(Budget::new(&node.settings)),
-        growth_turn: Cell::new(None),
+
         node,
         shards,
         connections: RefCell::default(),
@@ -206,15 +204,6 @@ impl Core {
                 None => self.node.post(self.node.core_of(id), Mail::Requests(id, hand_over(parcel))),
             }
         }
-    }
-
-    fn takes_growth_turn(&self, id: ClientId) -> bool {
-        let holder = self
-            .growth_turn
-            .get()
-            .filter(|&holder| self.connection(holder).is_some_and(|holder| holder.has_half_frame()));
-        self.growth_turn.set(holder.or(Some(id)));
-        self.growth_turn.get() == Some(id)
     }
 
     fn forget_connection(&self, id: ClientId) {
