@@ -1,7 +1,7 @@
 //! The sending side. Its requests carry the fields and properties that the Java client's do.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use hypergol_remoting::code::{request, response};
@@ -61,7 +61,6 @@ impl<'a> Producer<'a> {
         args: &'a Args,
         broker: &str,
         poller: &Poller,
-        epoch: Duration,
         queue_ends: Vec<u64>,
     ) -> anyhow::Result<Self> {
         let connect =
@@ -78,7 +77,7 @@ impl<'a> Producer<'a> {
             connections: (0..args.connections.into()).map(connect).collect::<anyhow::Result<_>>()?,
             requests: 0,
             unanswered: 0,
-            epoch,
+            epoch: Duration::ZERO,
             key_prefix,
             common_len: encoded.len(),
             properties: encoded,
@@ -87,6 +86,12 @@ impl<'a> Producer<'a> {
             measured: Measured::default(),
             queue_ends,
         })
+    }
+
+    /// Returns the start of the run, from which all its times count.
+    pub fn start_clock(&mut self) -> anyhow::Result<Instant> {
+        self.epoch = SystemTime::UNIX_EPOCH.elapsed()?;
+        Ok(Instant::now())
     }
 
     pub fn key_of(&self, number: u64) -> String {

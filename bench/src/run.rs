@@ -1,7 +1,7 @@
 //! One run: warm up, measure, collect the last replies, consume what is left, and reconcile.
 
 use std::ops::Range;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use hypergol_remoting::client::Client;
@@ -43,8 +43,8 @@ pub fn run(args: &Args) -> anyhow::Result<Report> {
     }
     let (broker, start_offsets) = prepare_topic(args)?;
     let poller = Poller::new()?;
-    let (epoch, start) = (SystemTime::UNIX_EPOCH.elapsed()?, Instant::now());
-    let producer = Producer::connect(args, &broker, &poller, epoch, start_offsets.clone())?;
+    let mut producer = Producer::connect(args, &broker, &poller, start_offsets.clone())?;
+    let start = producer.start_clock()?;
     let bar = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}%")?);
     let mut run = Run {

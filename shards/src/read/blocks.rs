@@ -58,7 +58,7 @@ impl BlockKey {
         self.start() + u64::from(self.len)
     }
 
-    pub fn next(self) -> Self {
+    fn next(self) -> Self {
         Self { start: self.start + self.len, ..self }
     }
 }
@@ -111,7 +111,24 @@ impl BlockCache {
         self.blocks.peek_mru().map(|(_, block)| &block.bytes)
     }
 
-    pub fn has(&self, key: BlockKey, len: usize) -> bool {
+    /// Spares `key` its load, up to the file offset `end`, if `first` and the block after it have its bytes.
+    /// The copy is cached, so that any number of pulls share it.
+    pub fn join(&mut self, key: BlockKey, end: u64, first: BlockKey, ahead_limit: u64) {
+        let parts = [first, first.next()].map(|part| (part, (end.min(part.end()) - part.start()) as usize));
+        if end <= first.next().end()
+            && !self.has(key, (end - key.start()) as usize)
+            && parts.iter().all(|&(part, len)| self.has(part, len))
+        {
+            let mut joined = Vec::with_capacity(key.len as usize);
+            for (part, len) in parts {
+                let block = self.get(part, len, ahead_limit).expect("just seen");
+                joined.extend_from_slice(&block[key.start.saturating_sub(part.start) as usize..len]);
+            }
+            self.insert(key, joined.into());
+        }
+    }
+
+    fn has(&self, key: BlockKey, len: usize) -> bool {
         self.blocks.peek(&key).is_some_and(|block| block.bytes.len() >= len)
     }
 
@@ -145,7 +162,11 @@ impl BlockCache {
     /// Ends a load that [`Self::next_wanted`] began. `None` means that it failed.
     pub fn loaded(&mut self, key: BlockKey, bytes: Option<Bytes>) {
         self.coming.remove(&key);
-        if bytes.is_some_and(|bytes| self.blocks.put(key, Block { bytes, used: false }).is_none()) {
+        bytes.into_iter().for_each(|bytes| self.insert(key, bytes));
+    }
+
+    fn insert(&mut self, key: BlockKey, bytes: Bytes) {
+        if self.blocks.put(key, Block { bytes, used: false }).is_none() {
             self.used_bytes += key.len as usize;
         }
         while self.used_bytes > self.capacity_bytes {

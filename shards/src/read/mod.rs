@@ -9,8 +9,9 @@ pub mod search;
 pub mod tail;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use self::blocks::{BlockCache, BlockKey, FileKey, Grain};
 use self::tail::TailCache;
@@ -36,15 +37,10 @@ impl From<Miss> for Stall {
     }
 }
 
-/// Bytes of the log.
-pub enum Slice<'a> {
-    Within {
-        buffer: &'a Bytes,
-        at: usize,
-        len: usize,
-    },
-    /// They straddled blocks.
-    Joined(Bytes),
+/// Bytes of the log, in a cached buffer.
+pub struct Slice<'a> {
+    pub buffer: &'a Bytes,
+    pub range: Range<usize>,
 }
 
 impl std::ops::Deref for Slice<'_> {
@@ -52,19 +48,13 @@ impl std::ops::Deref for Slice<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        match self {
-            Self::Within { buffer, at, len } => &buffer[*at..][..*len],
-            Self::Joined(bytes) => bytes,
-        }
+        &self.buffer[self.range.clone()]
     }
 }
 
 impl Slice<'_> {
     pub fn into_bytes(self) -> Bytes {
-        match self {
-            Self::Within { buffer, at, len } => buffer.slice(at..at + len),
-            Self::Joined(bytes) => bytes,
-        }
+        self.buffer.slice(self.range)
     }
 }
 
@@ -128,7 +118,7 @@ impl Caches {
         }
         if self.is_in_tail(position) {
             let found = self.tail.find(position).filter(|(buffer, at)| at + len as usize <= buffer.len());
-            return Ok(found.map(|(buffer, at)| Slice::Within { buffer, at, len: len as usize }));
+            return Ok(found.map(|(buffer, at)| Slice { buffer, range: at..at + len as usize }));
         }
         let segment =
             self.segment_holding(position).copied().filter(|segment| position + len <= segment.tip.end);
@@ -139,24 +129,14 @@ impl Caches {
         let file = FileKey::Log(segment.base);
         let ahead_limit =
             self.tail.start().map_or(segment.tip.end, |start| start.min(segment.tip.end)) - segment.base;
-        let first = BlockKey::containing(file, grain, at);
-        let (second, end) = (first.next(), at + len);
-        let needed = |key: BlockKey| (key.end().min(end) - key.start()) as usize;
-        if end > first.end()
-            && end <= second.end()
-            && [first, second].iter().all(|&key| self.blocks.has(key, needed(key)))
-        {
-            let mut joined = BytesMut::with_capacity(len as usize);
-            for key in [first, second] {
-                let block = self.blocks.get(key, 0, ahead_limit).expect("just seen");
-                joined.extend_from_slice(&block[at.saturating_sub(key.start()) as usize..needed(key)]);
-            }
-            return Ok(Slice::Joined(joined.freeze()));
-        }
+        let (first, end) = (BlockKey::containing(file, grain, at), at + len);
+        let (mut key, mut ahead_limit) = (first, ahead_limit);
         // A read waits for one block alone. If it needed two at once, a crowded cache might never have both.
-        let (key, ahead_limit) =
-            if end <= first.end() { (first, ahead_limit) } else { (BlockKey::covering(file, at, len), 0) };
-        let buffer = self.blocks.get(key, needed(key), ahead_limit).ok_or(Miss(key))?;
-        Ok(Slice::Within { buffer, at: (at - key.start()) as usize, len: len as usize })
+        if end > first.end() {
+            key = BlockKey::covering(file, at, len);
+            self.blocks.join(key, end, first, std::mem::take(&mut ahead_limit));
+        }
+        let range = (at - key.start()) as usize..(end - key.start()) as usize;
+        Ok(Slice { buffer: self.blocks.get(key, range.end, ahead_limit).ok_or(Miss(key))?, range })
     }
 }

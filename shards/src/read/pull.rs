@@ -50,17 +50,13 @@ struct Reply {
 
 impl Reply {
     #[inline]
-    fn push(&mut self, slice: Slice<'_>) {
-        let len = slice.len();
-        self.bytes += len;
-        match (slice, &mut self.open) {
-            (Slice::Within { buffer, at, .. }, Some((open, range)))
-                if open.as_ptr() == buffer.as_ptr() && range.end == at =>
-            {
-                range.end += len;
+    fn push(&mut self, Slice { buffer, range }: Slice<'_>) {
+        self.bytes += range.len();
+        match &mut self.open {
+            Some((open, so_far)) if open.as_ptr() == buffer.as_ptr() && so_far.end == range.start => {
+                so_far.end = range.end
             }
-            (Slice::Within { buffer, at, .. }, _) => self.start(Some((buffer.clone(), at..at + len))),
-            (Slice::Joined(bytes), _) => self.start(Some((bytes, 0..len))),
+            _ => self.start(Some((buffer.clone(), range))),
         }
     }
 
