@@ -21,6 +21,11 @@ fn report_of(mut bench: Process) -> Value {
     serde_json::from_reader(bench.0.stdout.take().unwrap()).unwrap()
 }
 
+fn assert_only_refusals(report: &Value) {
+    let mut faults = report["faults"].as_object().unwrap().keys();
+    assert!(faults.all(|fault| fault.starts_with("sends refused with code 14")), "{report}");
+}
+
 fn peak_bytes(broker: &Broker) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
     banner_value(&status, "VmHWM:").parse::<u64>().unwrap() * 1024
@@ -67,14 +72,7 @@ fn it_keeps_to_its_memory_among_10_000_connections_stalled_peers_and_a_flood() {
 
     let report = report_of(flood);
     assert!(report["verified"].as_u64() > Some(1000), "{report}");
-    assert!(
-        report["faults"]
-            .as_object()
-            .unwrap()
-            .keys()
-            .all(|fault| fault.starts_with("sends refused with code 14")),
-        "{report}"
-    );
+    assert_only_refusals(&report);
     println!("peak {} MiB; {report}", peak_bytes(&broker) >> 20);
     assert!(peak_bytes(&broker) <= 320 << 20);
     drop(peers);
@@ -84,14 +82,7 @@ fn it_keeps_to_its_memory_among_10_000_connections_stalled_peers_and_a_flood() {
 fn large_frames_that_together_pass_their_share_all_get_through() {
     let broker = Broker::start_in(scratch(), &["--memory", "128MiB"]);
     let report = report_of(bench(&broker, "--size 4MiB --connections 32 --in-flight 1 --duration 1s"));
-    assert!(
-        report["faults"]
-            .as_object()
-            .unwrap()
-            .keys()
-            .all(|fault| fault.starts_with("sends refused with code 14")),
-        "{report}"
-    );
+    assert_only_refusals(&report);
     assert!(report["verified"].as_u64() >= Some(16), "{report}");
 }
 
