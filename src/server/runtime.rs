@@ -7,7 +7,7 @@ use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 const POOL_BYTES: usize = 64 << 10;
 const RING_DEPTH: usize = 256;
 
-const REFUSED: &str = "cannot start io_uring, which needs Linux 5.8 or later. In Docker, pass a seccomp profile \
+const REFUSED: &str = "cannot start io_uring, which needs Linux 5.11 or later. In Docker, pass a seccomp profile \
     that allows the io_uring calls, or --security-opt seccomp=unconfined. On a host, set the sysctl \
     kernel.io_uring_disabled to 0, and `ulimit -l` to 8192 or more";
 
