@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use glommio::io::PollableFd;
@@ -14,6 +14,8 @@ use crate::core::{CoreId, Mail, Node, Service};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
+/// The kernel tears down a killed broker's rings after it has gone, and they keep its ports until then.
+const BUSY_PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub struct Listeners {
@@ -56,7 +58,15 @@ impl Listeners {
 
 /// Not glommio's listener, whose `SO_REUSEPORT` would share a busy port instead of failing.
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let listener = TcpListener::bind(address)?;
+    let give_up_at = Instant::now() + BUSY_PATIENCE;
+    let listener = loop {
+        match TcpListener::bind(address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < give_up_at => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            bound => break bound?,
+        }
+    };
     rustix::net::listen(&listener, BACKLOG)?;
     listener.set_nonblocking(true)?;
     Ok(listener)
