@@ -19,6 +19,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::Context;
+use bytesize::ByteSize;
 use futures::channel::mpsc;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use glommio::signal::Signals;
@@ -35,6 +36,8 @@ use crate::core::{self, CoreId, Mail, Node, Service};
 
 /// How long a stop waits for clients to take their last replies.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
+/// Huge pages round every partly used region up, which a smaller budget cannot spare.
+const HUGE_PAGES_FROM_MEMORY_PER_CORE: ByteSize = ByteSize::mib(256);
 const ACL_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const STOP_SIGNALS: [i32; 2] = [Signal::TERM.as_raw(), Signal::INT.as_raw()];
 
@@ -50,6 +53,9 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
 
     let files = rustix::process::getrlimit(Resource::Nofile);
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    if settings.memory < HUGE_PAGES_FROM_MEMORY_PER_CORE * settings.cores.len() as u64 {
+        rustix::thread::disable_transparent_huge_pages(true)?;
+    }
     let executor = runtime::executor(None)?;
     let folder = DataFolder::lock(&settings.data)?;
     let listeners = Listeners::bind(&mut settings)?;

@@ -109,7 +109,7 @@ impl Settings {
             },
             transaction_check_interval: self.transaction_check_interval,
             transaction_check_limit: self.transaction_check_limit,
-            tail_cache_bytes: self.memory_share(20, shard_count),
+            tail_cache_bytes: self.memory_share(10, shard_count),
             block_cache_bytes: self.memory_share(10, shard_count),
             index_bytes: self.memory_share(15, shard_count),
         }
