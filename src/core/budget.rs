@@ -130,22 +130,18 @@ impl Budget {
         self.waiting.borrow_mut().push_back(Rc::downgrade(connection));
     }
 
-    /// Lets the waiting connections look again, in turn.
-    pub fn wake_waiting(&self) {
-        self.waiting
-            .borrow_mut()
-            .drain(..)
+    /// Lets up to `limit` waiting connections look again, in turn.
+    fn wake(&self, limit: usize) {
+        let waiting = &mut *self.waiting.borrow_mut();
+        waiting
+            .drain(..waiting.len().min(limit))
             .filter_map(|waiting| waiting.upgrade())
             .for_each(|connection| connection.resume());
     }
 
-    /// As [`Self::wake_waiting`], but for only so many that it costs little after every commit.
+    /// Wakes only so many that it costs little after every commit.
     pub fn wake_some(&self) {
-        let waiting = &mut *self.waiting.borrow_mut();
-        waiting
-            .drain(..waiting.len().min(64))
-            .filter_map(|waiting| waiting.upgrade())
-            .for_each(|connection| connection.resume());
+        self.wake(64);
     }
 }
 
@@ -161,7 +157,7 @@ impl Core {
             if tick == 0 {
                 budget.arena.borrow_mut().release_unused();
             }
-            budget.wake_waiting();
+            budget.wake(usize::MAX);
         }
     }
 }

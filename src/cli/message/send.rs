@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::io::{self, BufRead, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use hypergol_bench::OutputFormat;
@@ -11,6 +10,7 @@ use hypergol_remoting::code::request;
 use hypergol_remoting::fields::ShortKeys;
 use hypergol_remoting::headers::{SendMessage, SendReply, TEMPLATE_TOPIC};
 use hypergol_remoting::properties;
+use hypergol_shards::uring::wall_ms;
 
 use crate::cli::Remote;
 
@@ -89,7 +89,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             default_topic: Some(TEMPLATE_TOPIC.as_bytes()),
             default_topic_queues: Some(NEW_TOPIC_QUEUES as i32),
             queue_id,
-            born_ms: SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64,
+            born_ms: wall_ms(),
             properties: Some(&encoded),
             ..SendMessage::default()
         });
