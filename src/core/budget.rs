@@ -3,7 +3,7 @@
 //! | Share | When it is spent |
 //! | --- | --- |
 //! | Unanswered sends | Senders are not read for up to 500 ms. Then they are, and their sends are refused |
-//! | Half-read frames | Large frames wait to grow, for up to 3 s. Connections that feed theirs slowly are closed |
+//! | Half-read frames | Large frames take turns to grow. Those fed slowly are closed, and all that wait if none ends for 3 s |
 //! | Unsent replies | Connections with any get no more messages, and those that take none are closed |
 
 use std::cell::{Cell, RefCell};
@@ -16,6 +16,8 @@ use super::{ClientId, Connection, Core};
 use crate::server::settings::Settings;
 
 const MODEST_FRAME_BYTES: usize = 256 << 10;
+/// By then a stock client has given up on its request.
+const MAX_FRAME_WAIT: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(100);
 /// Without pressure, the connections are looked over once in this many ticks.
 const TICKS_PER_SWEEP: u32 = 10;
@@ -64,6 +66,8 @@ pub struct Budget {
     pub arena: RefCell<ReadArena>,
     /// Whose frame may grow although that share is spent.
     growth_turn: Cell<Option<ClientId>>,
+    /// When a frame last arrived whole on its turn.
+    turn_last_served: Cell<Instant>,
     /// Connections that wait for a share, longest first.
     waiting: RefCell<VecDeque<Weak<Connection>>>,
     /// The time of the last tick, which is exact enough for timeouts and costs no clock call.
@@ -80,6 +84,7 @@ impl Budget {
             pulls: Share::new(settings.memory_share(4, settings.cores.len()) / 400),
             arena: RefCell::default(),
             growth_turn: Cell::new(None),
+            turn_last_served: Cell::new(Instant::now()),
             waiting: RefCell::default(),
             now: Cell::new(Instant::now()),
         }
@@ -112,11 +117,19 @@ impl Budget {
     }
 
     #[inline]
-    pub fn end_growth_turn(&self, client: ClientId) {
+    pub fn end_growth_turn(&self, client: ClientId, is_frame_whole: bool) {
         if self.growth_turn.get() == Some(client) {
             self.growth_turn.set(None);
+            if is_frame_whole {
+                self.turn_last_served.set(self.now());
+            }
             self.wake_some();
         }
+    }
+
+    /// Whether a frame that has waited `since` then should give up. In a queue that moves it never does.
+    pub fn is_growth_stuck(&self, since: Instant) -> bool {
+        self.now() > since.max(self.turn_last_served.get()) + MAX_FRAME_WAIT
     }
 
     /// How long a frame that holds `held_bytes` may stand still. A network's hiccup should not cost a

@@ -26,8 +26,6 @@ const MAX_AWAITED: usize = 16_384;
 /// Sends wait this long for memory, which leaves a synchronous producer time to try another broker. It
 /// is measured in ticks of 100 ms, so the wait is 500 ms at most.
 const MAX_PAUSE: Duration = Duration::from_millis(400);
-/// By then a stock client has given up on its request.
-const MAX_FRAME_WAIT: Duration = Duration::from_secs(3);
 /// A read's size while half-read frames have spent their share.
 const FRUGAL_READ_BYTES: usize = 2048;
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -126,7 +124,7 @@ impl Connection {
             self.flush();
         }
         self.budget.frames.set(&self.parts.frame, 0);
-        self.budget.end_growth_turn(self.id);
+        self.budget.end_growth_turn(self.id, false);
         if self.session.borrow().has_joined {
             drop(core.node.ask_control(Command::Disconnected(self.id)));
         }
@@ -179,7 +177,7 @@ impl Connection {
             input.keep(&frames);
             self.budget.frames.set(&self.parts.frame, input.held_bytes());
             if frames.len() < read_len {
-                self.budget.end_growth_turn(self.id);
+                self.budget.end_growth_turn(self.id, true);
             }
             let is_another_frame = frames.len() < read_len || input.arrived_bytes() == read_len;
             if is_another_frame || input.arrived_bytes() >= self.frame_mark.get().1 + FRAME_STEP_BYTES {
@@ -199,7 +197,7 @@ impl Connection {
             self.is_shedding.set(lacks_room && (self.is_shedding.get() || budget.now() >= since + MAX_PAUSE));
             let may_grow = input.growing_to().is_none_or(|len| budget.has_room_for_frame(len))
                 || budget.take_growth_turn(self.id);
-            if !may_grow && budget.now() > since + MAX_FRAME_WAIT {
+            if !may_grow && budget.is_growth_stuck(since) {
                 tracing::warn!("closing the connection from {}: there is no memory for its frame", self.peer);
                 return false;
             }
