@@ -1,45 +1,61 @@
-//! Byte searches, a word at a time. Header strings are too short to repay `memchr`'s set-up.
+//! Byte searches, 16 at a time and inlined. Header strings are too short to repay a call to `memchr`.
 
-const ONES: u64 = u64::from_ne_bytes([0x01; 8]);
-const HIGH_BITS: u64 = u64::from_ne_bytes([0x80; 8]);
+use wide::u8x16;
 
-/// Marks bytes below `limit`. Only the lowest mark is exact, as a borrow spills upwards.
-#[inline]
-fn below(word: u64, limit: u8) -> u64 {
-    word.wrapping_sub(ONES * u64::from(limit)) & !word & HIGH_BITS
-}
-
-#[inline]
-fn equal(word: u64, byte: u8) -> u64 {
-    below(word ^ (ONES * u64::from(byte)), 1)
-}
-
-#[inline]
-fn first_marked(bytes: &[u8], mark: impl Fn(u64) -> u64) -> Option<usize> {
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let marks = mark(u64::from_le_bytes(*word));
-        if marks != 0 {
-            return Some(index * 8 + marks.trailing_zeros() as usize / 8);
+#[inline(always)]
+fn first_marked(bytes: &[u8], mark: impl Fn(u8x16) -> u8x16) -> Option<usize> {
+    let marks_of = |chunk: [u8; 16]| mark(chunk.into()).to_bitmask();
+    let mut at = 0;
+    while let Some(chunk) = bytes[at..].first_chunk() {
+        match marks_of(*chunk) {
+            0 => at += 16,
+            marks => return Some(at + marks.trailing_zeros() as usize),
         }
     }
-    tail.iter().position(|&byte| mark(byte.into()) & 0x80 != 0).map(|at| words.len() * 8 + at)
+    let left = bytes.len() - at;
+    let marks = match bytes.last_chunk() {
+        Some(last) => marks_of(*last) >> (16 - left),
+        None => marks_of(padded(bytes)),
+    };
+    Some(marks.trailing_zeros() as usize).filter(|&first| first < left).map(|first| at + first)
 }
 
-#[inline]
+/// Up to 15 bytes and then zeros. Two overlapping loads cost less than a copy of unknown length.
+#[inline(always)]
+fn padded(bytes: &[u8]) -> [u8; 16] {
+    #[inline(always)]
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<u128> {
+        let widen = |end: &[u8; N]| {
+            let mut wide = [0; 16];
+            wide[..N].copy_from_slice(end);
+            u128::from_le_bytes(wide)
+        };
+        Some(widen(bytes.first_chunk()?) | widen(bytes.last_chunk()?) << (8 * (bytes.len() - N)))
+    }
+    let short = || ends::<2>(bytes).or_else(|| ends::<1>(bytes));
+    ends::<8>(bytes).or_else(|| ends::<4>(bytes)).or_else(short).unwrap_or(0).to_le_bytes()
+}
+
+#[inline(always)]
+fn equal(chunk: u8x16, byte: u8) -> u8x16 {
+    chunk.simd_eq(u8x16::splat(byte))
+}
+
+#[inline(always)]
 pub(crate) fn find(bytes: &[u8], byte: u8) -> Option<usize> {
-    first_marked(bytes, |word| equal(word, byte))
+    first_marked(bytes, |chunk| equal(chunk, byte))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
-    first_marked(bytes, |word| equal(word, b'"') | equal(word, b'\\'))
+    first_marked(bytes, |chunk| equal(chunk, b'"') | equal(chunk, b'\\'))
 }
 
 /// The first byte that a JSON string cannot hold as it is.
-#[inline]
+#[inline(always)]
 pub(crate) fn needs_escape(bytes: &[u8]) -> Option<usize> {
-    first_marked(bytes, |word| equal(word, b'"') | equal(word, b'\\') | below(word, 0x20))
+    let is_control = |chunk: u8x16| equal(chunk & u8x16::splat(0xe0), 0);
+    first_marked(bytes, |chunk| equal(chunk, b'"') | equal(chunk, b'\\') | is_control(chunk))
 }
 
 #[cfg(test)]
@@ -50,9 +66,9 @@ mod tests {
     fn every_byte_at_every_position_agrees_with_a_plain_search() {
         for filler in [b'a', b'#', 0x20, 0xff] {
             for byte in 0..=255 {
-                for at in 0..19 {
-                    let mut text = [filler; 19];
-                    text[at] = byte;
+                for (len, at) in (0..36).flat_map(|len| (0..=len).map(move |at| (len, at))) {
+                    let mut text = vec![filler; len];
+                    text.iter_mut().skip(at).step_by(3).for_each(|place| *place = byte);
                     let expected = |wanted: fn(u8) -> bool| text.iter().position(|&b| wanted(b));
                     assert_eq!(find(&text, 2), expected(|b| b == 2));
                     assert_eq!(quote_or_backslash(&text), expected(|b| b == b'"' || b == b'\\'));

@@ -295,7 +295,10 @@ impl Outbox {
 
     pub(crate) fn append(&self, completions: &mut Vec<Completion>) {
         if !completions.is_empty() {
-            self.completions.borrow_mut().append(completions);
+            match &mut *self.completions.borrow_mut() {
+                waiting if waiting.is_empty() => std::mem::swap(waiting, completions),
+                waiting => waiting.append(completions),
+            }
             self.ready.raise();
         }
     }

@@ -37,6 +37,20 @@ impl Signal {
     }
 }
 
+/// Lets the tasks that are ready run first.
+pub async fn yield_now() {
+    // Twice, since `first_of` passes only the second on to the executor.
+    let mut yields = 0..2;
+    poll_fn(|context| match yields.next() {
+        Some(_) => {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        }
+        None => Poll::Ready(()),
+    })
+    .await;
+}
+
 /// Runs futures side by side until one ends. Unlike `select` it polls each only when that one is woken,
 /// which matters because glommio keeps another waker, or arms another timer, at every poll.
 pub async fn first_of<'a, T>(futures: impl IntoIterator<Item = LocalBoxFuture<'a, T>>) -> T {

@@ -11,7 +11,9 @@ pub(crate) fn decode(header: &[u8], parsed: &mut Parsed) -> Result<Head, FrameEr
     let mut head = Head::default();
     let mut code = None;
     let mut parser = Parser { header, at: 0, parsed };
-    parser.object(|parser, key| {
+    let mut has_more = parser.open_object()?;
+    while has_more {
+        let key = parser.key()?;
         match parser.parsed.text(header, key) {
             b"code" => code = Some(parser.integer()?),
             b"version" => head.version = parser.integer()?,
@@ -21,8 +23,8 @@ pub(crate) fn decode(header: &[u8], parsed: &mut Parsed) -> Result<Head, FrameEr
             b"extFields" => parser.fields()?,
             _ => parser.skip_value(MAX_NESTING)?,
         }
-        Ok(())
-    })?;
+        has_more = parser.next_member()?;
+    }
     if parser.peek().is_some() {
         return Err(parser.expected("the end of the header"));
     }
@@ -37,9 +39,19 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    #[cold]
+    #[inline(always)]
     fn expected(&self, expected: &'static str) -> FrameError {
+        std::hint::cold_path();
         FrameError::Json { expected, at: self.at }
+    }
+
+    /// Runs a step that is not inlined on a copy, so that the position can stay in a register.
+    #[inline(always)]
+    fn aside<T>(&mut self, step: impl FnOnce(&mut Parser<'_>) -> T) -> T {
+        let mut copy = Parser { header: self.header, at: self.at, parsed: self.parsed };
+        let outcome = step(&mut copy);
+        self.at = copy.at;
+        outcome
     }
 
     /// The next byte that is not white space.
@@ -56,9 +68,15 @@ impl Parser<'_> {
 
     #[inline(always)]
     fn eat(&mut self, byte: u8) -> bool {
-        let found = self.header.get(self.at) == Some(&byte) || self.peek() == Some(byte);
-        self.at += usize::from(found);
-        found
+        // A branch, which is predicted, where arithmetic would make each position wait for a load.
+        if self.header.get(self.at) != Some(&byte) {
+            std::hint::cold_path();
+            if self.peek() != Some(byte) {
+                return false;
+            }
+        }
+        self.at += 1;
+        true
     }
 
     #[inline(always)]
@@ -66,24 +84,32 @@ impl Parser<'_> {
         if self.eat(byte) { Ok(()) } else { Err(self.expected(name)) }
     }
 
-    /// Calls `member` with each key, to read the value that follows it.
+    /// Says whether the object has members.
     #[inline(always)]
-    fn object(
-        &mut self,
-        mut member: impl FnMut(&mut Self, Span) -> Result<(), FrameError>,
-    ) -> Result<(), FrameError> {
+    fn open_object(&mut self) -> Result<bool, FrameError> {
         self.require(b'{', "an object")?;
-        if self.eat(b'}') {
-            return Ok(());
+        Ok(!self.eat(b'}'))
+    }
+
+    #[inline(always)]
+    fn key(&mut self) -> Result<Span, FrameError> {
+        // The keys of a send are single letters.
+        if let [b'"', b'a'..=b'z', b'"', b':', ..] = self.header[self.at..] {
+            self.at += 4;
+            return Ok(Span::new(self.at - 3, self.at - 2));
         }
-        loop {
-            self.require(b'"', "a key")?;
-            let key = self.rest_of_string()?;
-            self.require(b':', "a colon")?;
-            member(self, key)?;
-            if !self.eat(b',') {
-                return self.require(b'}', "a comma or a closing brace");
-            }
+        self.require(b'"', "a key")?;
+        let key = self.rest_of_string()?;
+        self.require(b':', "a colon").map(|()| key)
+    }
+
+    /// False means that the object has ended.
+    #[inline(always)]
+    fn next_member(&mut self) -> Result<bool, FrameError> {
+        if self.eat(b',') {
+            Ok(true)
+        } else {
+            self.require(b'}', "a comma or a closing brace").map(|()| false)
         }
     }
 
@@ -92,7 +118,15 @@ impl Parser<'_> {
         if self.peek() == Some(b'n') {
             return self.scalar().map(drop);
         }
-        self.object(|parser, key| parser.scalar()?.map_or(Ok(()), |value| parser.parsed.push(key, value)))
+        let mut has_more = self.open_object()?;
+        while has_more {
+            let key = self.key()?;
+            if let Some(value) = self.scalar()? {
+                self.parsed.push(key, value)?;
+            }
+            has_more = self.next_member()?;
+        }
+        Ok(())
     }
 
     /// A string, or the text of a number or boolean, which the C++ client sends bare. `None` is null.
@@ -111,26 +145,37 @@ impl Parser<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn integer(&mut self) -> Result<i32, FrameError> {
         let span = self.scalar()?.unwrap_or_default();
         parse_integer(self.parsed.text(self.header, span)).ok_or_else(|| self.expected("a 32-bit integer"))
     }
 
+    #[inline(always)]
     fn skip_value(&mut self, nesting_left: usize) -> Result<(), FrameError> {
         match self.peek() {
             Some(b'{' | b'[') if nesting_left == 0 => Err(self.expected("less nesting")),
-            Some(b'{') => self.object(|parser, _| parser.skip_value(nesting_left - 1)),
-            Some(b'[') => {
-                self.at += 1;
-                while !self.eat(b']') {
-                    self.skip_value(nesting_left - 1)?;
-                    self.eat(b',');
-                }
-                Ok(())
-            }
+            Some(b'{' | b'[') => self.aside(|parser| parser.skip_container(nesting_left - 1)),
             _ => self.scalar().map(drop),
         }
+    }
+
+    #[cold]
+    fn skip_container(&mut self, nesting_left: usize) -> Result<(), FrameError> {
+        if self.eat(b'[') {
+            while !self.eat(b']') {
+                self.skip_value(nesting_left)?;
+                self.eat(b',');
+            }
+            return Ok(());
+        }
+        let mut has_more = self.open_object()?;
+        while has_more {
+            self.key()?;
+            self.skip_value(nesting_left)?;
+            has_more = self.next_member()?;
+        }
+        Ok(())
     }
 
     /// Moves past the next quote or backslash, and says whether it was the closing quote.
@@ -144,9 +189,14 @@ impl Parser<'_> {
     #[inline(always)]
     fn rest_of_string(&mut self) -> Result<Span, FrameError> {
         let start = self.at;
-        if self.plain_run()? { Ok(Span::new(start, self.at - 1)) } else { self.rest_with_escapes(start) }
+        if self.plain_run()? {
+            Ok(Span::new(start, self.at - 1))
+        } else {
+            self.aside(|parser| parser.rest_with_escapes(start))
+        }
     }
 
+    #[inline(never)]
     fn rest_with_escapes(&mut self, mut run_start: usize) -> Result<Span, FrameError> {
         let start = self.header.len() + self.parsed.unescaped.len();
         let mut closed = false;

@@ -40,7 +40,7 @@ impl Parsed {
         header.get(start..end).unwrap_or_else(|| &self.unescaped[start - header.len()..end - header.len()])
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, key: Span, value: Span) -> Result<(), FrameError> {
         if self.fields.len() == MAX_FIELDS {
             return Err(FrameError::TooManyFields);

@@ -4,7 +4,7 @@
 //! *durable* when it would survive a power cut. It is *vouched for* once a later header says that it was
 //! durable, so that recovery takes a bad checksum in it for damage, and not for a torn write.
 //!
-//! One write is in flight at a time, and no sector is written twice: each start begins a new segment.
+//! One batch is in flight at a time, and no sector of one is written again: each start begins a new segment.
 
 pub mod batch;
 pub mod scan;
@@ -12,8 +12,10 @@ pub mod segment;
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 
+use futures::future::{OptionFuture, join};
 use futures::lock::Mutex;
 
 use self::batch::{Batch, BatchWriter, Size, Stamp};
@@ -28,11 +30,10 @@ const RECYCLED: &str = "recycled";
 /// From this size on a batch ends on a page, which spares the file system a partial block. Below it,
 /// that padding would cost more than an eighth.
 const PAGE_ALIGNED_FROM_BYTES: usize = 32 << 10;
-/// A durable write into blocks that were written before takes about half the time, as no extent changes.
-/// That repays zeroing ahead while batches are small; for large ones it would halve the bandwidth.
-const ZERO_BELOW_BATCH_BYTES: u32 = 96 << 10;
+/// A durable write into blocks that were written before changes no extent. That saves a third of its time,
+/// and spares one that is not page-aligned a kernel thread. For large batches it would halve the bandwidth.
+const ZERO_BELOW_BATCH_BYTES: u32 = 64 << 10;
 const ZERO_STEP_BYTES: u64 = 256 << 10;
-const ZERO_AHEAD_BYTES: u64 = 2 << 20;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Flush {
@@ -80,6 +81,15 @@ struct OpenSegment<F> {
     zeroed: LogPosition,
 }
 
+impl<F> OpenSegment<F> {
+    /// What to zero next, once the log has come as far as `end`.
+    fn next_zeros(&self, end: LogPosition) -> Option<Range<LogPosition>> {
+        let start = self.zeroed.max(end.align_up(PAGE_BYTES));
+        (start < self.limit.min(end + ZERO_BELOW_BATCH_BYTES.into()))
+            .then(|| start..self.limit.min(start + ZERO_STEP_BYTES))
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 struct Spare {
     len: u64,
@@ -97,7 +107,6 @@ pub struct Log<D: Disk> {
     durability: Rc<Durability<D::File>>,
     /// The end of the last batch with records, while no header vouches for it.
     unvouched: Option<LogPosition>,
-    last_batch_len: u32,
     last_checkpoint: LogPosition,
 }
 
@@ -120,7 +129,6 @@ impl<D: Disk> Log<D> {
             tip,
             durability,
             unvouched: None,
-            last_batch_len: 0,
             last_checkpoint: LogPosition::default(),
         }
     }
@@ -238,10 +246,20 @@ impl<D: Disk> Log<D> {
 
     /// After an error the batch may or may not be in the log, and only recovery can tell.
     pub async fn write(&mut self, writer: BatchWriter, stamp: Stamp) -> io::Result<Batch> {
-        let (open, position) = (self.open.as_ref().expect("there is a batch"), writer.position());
+        let (open, position) = (self.open.as_mut().expect("there is a batch"), writer.position());
         assert_eq!(position, self.tip.end);
         let (buffer, header) = writer.finish(open.salt, self.tip.crc, self.durability.durable.get(), stamp);
-        let batch = Batch { position, header, bytes: open.file.write(position - open.base, buffer).await? };
+        let zeros =
+            open.next_zeros(position + header.len.into()).filter(|_| header.len < ZERO_BELOW_BATCH_BYTES);
+        open.zeroed = zeros.as_ref().map_or(open.zeroed, |zeros| zeros.end);
+        // Beside the batch and never longer, so that the zeros cannot land on a later one.
+        let zeroing = zeros.map(|Range { start, end }| {
+            open.file.write(start - open.base, IoBuffer::zeroed((end - start) as usize))
+        });
+        let (bytes, zeroed) =
+            join(open.file.write(position - open.base, buffer), OptionFuture::from(zeroing)).await;
+        zeroed.transpose()?;
+        let batch = Batch { position, header, bytes: bytes? };
 
         self.tip = Tip { end: batch.end(), crc: header.crc };
         self.durability.written.set(self.tip.end);
@@ -252,30 +270,12 @@ impl<D: Disk> Log<D> {
             || std::mem::replace(&mut self.last_checkpoint, stamp.checkpoint) != stamp.checkpoint;
         self.unvouched =
             if has_news { Some(self.tip.end) } else { self.unvouched.filter(|&end| end > header.durable) };
-        self.last_batch_len = header.len;
         Ok(batch)
     }
 
     /// Whether an empty batch would now vouch for records that nothing vouches for yet.
     pub fn wants_vouching(&self) -> bool {
         self.unvouched.is_some_and(|end| end <= self.durability.durable.get())
-    }
-
-    pub fn wants_zeroing(&self) -> bool {
-        self.flush == Flush::Sync
-            && self.last_batch_len < ZERO_BELOW_BATCH_BYTES
-            && self.open.as_ref().is_some_and(|open| {
-                let from = open.zeroed.max(self.tip.end.align_up(PAGE_BYTES));
-                from < open.limit.min(self.tip.end + ZERO_AHEAD_BYTES)
-            })
-    }
-
-    /// Zeroes one more step ahead. It takes the writer's turn, so it cannot race with a batch.
-    pub async fn zero_ahead(&mut self) -> io::Result<()> {
-        let open = self.open.as_mut().expect("zeroing is wanted");
-        let from = open.zeroed.max(self.tip.end.align_up(PAGE_BYTES));
-        open.zeroed = open.limit.min(from + ZERO_STEP_BYTES);
-        open.file.write(from - open.base, IoBuffer::zeroed((open.zeroed - from) as usize)).await.map(drop)
     }
 }
 

@@ -187,8 +187,7 @@ impl State {
     fn encode_appends(&mut self, writer: &mut BatchWriter, store_ms: i64) {
         let (base, shard, commit) = (self.last_segment().base, self.config.id, &mut self.commit);
         let (queues, keys) = self.queues.for_appending(base);
-        for (run, pending) in commit.taken.iter().zip(commit.appends.drain(..commit.taken.len())) {
-            let Pending { ticket, kind, ref append, size } = pending;
+        for (run, &Pending { ticket, kind, ref append, size }) in commit.taken.iter().zip(&commit.appends) {
             let queue = queues.get_mut(&append.queue).expect("accepting an append creates its queue");
             let mut stored = Stored { queue_offset: queue.next_offset(), ..Stored::default() };
             let mut put = |entry: batch::Entry<'_>, marks: &Marks| {
@@ -243,6 +242,8 @@ impl State {
                 commit.completions.push(Completion { ticket, outcome: Outcome::Stored(stored) });
             }
         }
+        // Afterwards, since dropping a payload is an atomic step, which would stall each checksum.
+        commit.appends.drain(..commit.taken.len());
         commit.taken.clear();
         commit.run_of.clear();
     }

@@ -10,6 +10,7 @@ use crate::index::file::Summary;
 use crate::log::Log;
 use crate::log::batch::Kind;
 use crate::request::Refusal;
+use crate::signal::yield_now;
 
 /// How long the log is idle before an empty batch vouches for the last one.
 const VOUCH_AFTER: Duration = Duration::from_millis(100);
@@ -45,8 +46,6 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
                 if !self.write_batch().await? {
                     self.idle_until(self.retry_allocation_at).await;
                 }
-            } else if self.log.wants_zeroing() {
-                self.log.zero_ahead().await?;
             } else {
                 // Never at once, so that releases which write nothing still let the core do other work.
                 let release_at =
@@ -95,12 +94,13 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
         let batch = self.log.write(writer, stamp).await?;
 
         self.last_write = shard.clock.now().steady;
-        let state = &mut *shard.state();
-        state.publish(batch, self.last_write);
+        shard.state().publish(batch, self.last_write);
         if self.log.durability().is_behind() {
             shard.signals.sync.raise();
         }
-        shard.wake_loader_and_timer(state);
+        shard.wake_loader_and_timer(&shard.state());
+        // The replies go out first, so that their clients work while the next batch is encoded.
+        yield_now().await;
         Ok(true)
     }
 
