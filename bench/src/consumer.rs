@@ -5,45 +5,78 @@ use std::time::Duration;
 
 use anyhow::Context;
 use hypergol_remoting::Head;
+use hypergol_remoting::bodies::SQL92;
 use hypergol_remoting::code::{request, response};
 use hypergol_remoting::headers::{PullMessage, PullReply, pull_flag};
 use hypergol_remoting::record::records;
 
-use crate::args::{Args, Kind};
+use crate::flow::Measured;
 use crate::ledger::Ledger;
-use crate::link::{Link, Poller};
-use crate::report::Measured;
+use crate::link::{Link, Poller, Requests};
+use crate::producer::WANTED_TAG;
+use crate::scenario::{Filter, Kind};
+use crate::share::Part;
+
+const SELECTOR: &str = "TAGS = 'wanted'";
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Queue {
+    next_offset: u64,
+    /// Where a backlog ends, so that there is nothing to wait for.
+    end: Option<u64>,
+    last_due: Duration,
+}
 
 pub struct Consumer<'a> {
-    args: &'a Args,
+    part: Part<'a>,
     link: Link,
-    /// The next offset of each queue.
-    offsets: Vec<u64>,
+    queues: Vec<Queue>,
+    /// It counts the messages that a filter skips too.
     pub measured: Measured,
-    pub total: u64,
+    pub verified: u64,
     pub early: u64,
 }
 
-/// The queue's id is the request's `opaque`.
-fn pull(args: &Args, queue_id: usize, offset: u64, out: &mut Vec<u8>) {
-    let mut fields = PullMessage::long_poll("hypergol-bench", &args.topic, queue_id as i32, offset as i64);
+/// The queue's number in the part is the request's `opaque`.
+fn pull(part: Part<'_>, number: u16, queue: Queue, requests: &mut Requests) {
+    if queue.end.is_some_and(|end| queue.next_offset >= end) {
+        return;
+    }
+    let (load, offset) = (part.load, queue.next_offset as i64);
+    let mut fields = PullMessage::long_poll(load.name(), load.name(), part.queue_id(number), offset);
     fields.sys_flag |= pull_flag::COMMIT_OFFSET;
-    fields.commit_offset = Some(offset as i64);
-    Head::request(args.header.into(), request::PULL_MESSAGE, queue_id as i32).encode(out, &fields, &[]);
+    fields.commit_offset = Some(offset);
+    if queue.end.is_some() {
+        fields.sys_flag &= !pull_flag::SUSPEND;
+    }
+    match load.filter {
+        Some(Filter::Tag) => fields.subscription = Some(WANTED_TAG),
+        Some(Filter::Sql) => (fields.subscription, fields.expression_type) = (Some(SELECTOR), Some(SQL92)),
+        None => {}
+    }
+    let head = Head::request(load.header.into(), request::PULL_MESSAGE, number.into());
+    requests.push(|out| head.encode(out, &fields, &[]));
 }
 
 impl<'a> Consumer<'a> {
-    pub fn start(args: &'a Args, mut link: Link, offsets: Vec<u64>, poller: &Poller) -> anyhow::Result<Self> {
-        offsets
-            .iter()
-            .enumerate()
-            .for_each(|(queue_id, &offset)| pull(args, queue_id, offset, &mut link.output));
-        link.flush(poller)?;
-        Ok(Self { args, link, offsets, measured: Measured::default(), total: 0, early: 0 })
+    pub fn new(part: Part<'a>, link: Link) -> Self {
+        Self { part, link, queues: Vec::new(), measured: Measured::default(), verified: 0, early: 0 }
     }
 
-    pub fn has_reached(&self, queue_ends: &[u64]) -> bool {
-        self.offsets.iter().zip(queue_ends).all(|(offset, end)| offset >= end)
+    /// Reads from `offsets` up to `ends`, or on and on. No earlier pull may be unanswered.
+    pub fn start(&mut self, offsets: &[u64], ends: Option<&[u64]>, poller: &Poller) -> anyhow::Result<()> {
+        self.queues.clear();
+        for (number, &next_offset) in offsets.iter().enumerate() {
+            let queue = Queue { next_offset, end: ends.map(|ends| ends[number]), ..Queue::default() };
+            pull(self.part, number as u16, queue, &mut self.link.requests);
+            self.queues.push(queue);
+        }
+        self.link.flush(poller)
+    }
+
+    /// How many messages lie between it and `ends`.
+    pub fn lag(&self, ends: &[u64]) -> u64 {
+        self.queues.iter().zip(ends).map(|(queue, end)| end.saturating_sub(queue.next_offset)).sum()
     }
 
     pub fn receive(
@@ -53,11 +86,14 @@ impl<'a> Consumer<'a> {
         ledger: &mut Ledger,
         poller: &Poller,
     ) -> anyhow::Result<()> {
-        let window = &(window.start + self.args.hold()..window.end + self.args.hold());
-        self.link.receive(|reply, out| {
-            let queue_id = reply.head.opaque as usize;
-            let offset =
-                self.offsets.get_mut(queue_id).context("the broker answered a pull that was not made")?;
+        let load = self.part.load;
+        let window = &(window.start + load.hold()..window.end.saturating_add(load.hold()));
+        self.link.receive(|reply, requests| {
+            let number = reply.head.opaque as u16;
+            let queue = self
+                .queues
+                .get_mut(usize::from(number))
+                .context("the broker answered a pull that was not made")?;
             if !matches!(
                 reply.head.code,
                 response::SUCCESS | response::PULL_NOT_FOUND | response::PULL_RETRY_IMMEDIATELY
@@ -65,18 +101,27 @@ impl<'a> Consumer<'a> {
                 ledger.faults.add_refusal("pulls", &reply, 1);
                 return Ok(());
             }
+            let next_offset = reply.fields::<PullReply>()?.next_offset as u64;
+            let mut skipped = next_offset.saturating_sub(queue.next_offset);
             for record in records(reply.body) {
                 let record = record?;
-                // A held message gets its offset only when it is delivered, so no reply has named it.
-                let named_offset = if self.args.kind == Kind::Plain { record.queue_offset } else { 0 };
-                if let Some(due) = ledger.consume(record.body, record.queue_id as u16, named_offset) {
+                skipped = skipped.saturating_sub(1);
+                let named_offset = if load.kind.is_held() { 0 } else { record.queue_offset };
+                let Some(due) = ledger.consume(record.body, number, named_offset) else { continue };
+                if load.kind == Kind::Ordered && due < std::mem::replace(&mut queue.last_due, due) {
+                    ledger.faults.add("delivered out of order", 1);
+                }
+                self.verified += 1;
+                if queue.end.is_some() {
+                    self.measured.count(1, now, window);
+                } else {
                     self.early += u64::from(now < due);
                     self.measured.record(1, due, now, window);
-                    self.total += 1;
                 }
             }
-            *offset = reply.fields::<PullReply>()?.next_offset as u64;
-            pull(self.args, queue_id, *offset, out);
+            self.measured.count(skipped, now, window);
+            queue.next_offset = next_offset;
+            pull(self.part, number, *queue, requests);
             Ok(())
         })?;
         self.link.flush(poller)

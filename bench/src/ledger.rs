@@ -32,6 +32,10 @@ impl Faults {
         self.add(&known.unwrap_or_else(|| format!("{prefix}({:?})", reply.remark())), count);
     }
 
+    pub fn absorb(&mut self, other: &Self) {
+        other.0.iter().for_each(|(what, &count)| self.add(what, count));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -69,6 +73,8 @@ impl Tally {
 #[derive(Debug)]
 pub struct Ledger {
     body_len: usize,
+    /// The consumer's filter passes the multiples of this.
+    wanted_one_in: u64,
     filler: Vec<u8>,
     issued: u64,
     acknowledged: Tally,
@@ -77,11 +83,12 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(body_len: usize) -> Self {
+    pub fn new(body_len: usize, wanted_one_in: u64) -> Self {
         let mut filler = vec![0; body_len + FILLERS as usize];
         fastrand::fill(&mut filler);
         Self {
             body_len,
+            wanted_one_in,
             filler,
             issued: 0,
             acknowledged: Tally::default(),
@@ -92,6 +99,11 @@ impl Ledger {
 
     pub fn issued(&self) -> u64 {
         self.issued
+    }
+
+    #[inline]
+    pub fn is_wanted(&self, number: u64) -> bool {
+        self.wanted_one_in == 1 || number.is_multiple_of(self.wanted_one_in)
     }
 
     #[inline]
@@ -114,7 +126,9 @@ impl Ledger {
 
     #[inline]
     pub fn acknowledge(&mut self, number: u64, queue: u16, offset: u64) {
-        self.acknowledged.insert(number, queue, offset);
+        if self.is_wanted(number) {
+            self.acknowledged.insert(number, queue, offset);
+        }
     }
 
     /// Checks a consumed body, and returns when it was due.
@@ -123,6 +137,9 @@ impl Ledger {
         let stamp = body.split_first_chunk().map(|(stamp, filler)| (u128::from_be_bytes(*stamp), filler));
         let parts = stamp.map(|(stamp, filler)| ((stamp >> 64) as u64, stamp as u64, filler));
         match parts.filter(|&(number, _, filler)| number < self.issued && filler == self.filler(number)) {
+            Some((number, ..)) if !self.is_wanted(number) => {
+                self.faults.add("delivered against the filter", 1)
+            }
             Some((number, due_ns, _)) if self.consumed.insert(number, queue, offset) => {
                 return Some(Duration::from_nanos(due_ns));
             }
@@ -132,7 +149,7 @@ impl Ledger {
         None
     }
 
-    /// Compares what was consumed with what was acknowledged.
+    /// Compares what was consumed with what was acknowledged. Everything may then be consumed again.
     pub fn reconcile(&mut self) {
         let words = self.acknowledged.bits.iter().zip(&self.consumed.bits);
         let missing =
@@ -141,6 +158,8 @@ impl Ledger {
         let misplaced =
             self.acknowledged.bits == self.consumed.bits && self.acknowledged.places != self.consumed.places;
         self.faults.add("or more not at the offset that its reply named", misplaced.into());
+        self.consumed.bits.fill(0);
+        self.consumed.places = 0;
     }
 }
 
@@ -149,7 +168,7 @@ mod tests {
     use super::*;
 
     fn faults_after(consume: impl Fn(&mut Ledger, &[Vec<u8>; 2])) -> String {
-        let mut ledger = Ledger::new(40);
+        let mut ledger = Ledger::new(40, 1);
         let bodies = [0, 1].map(|number| {
             let mut body = Vec::new();
             ledger.issue(Duration::ZERO, &mut body);
@@ -159,6 +178,20 @@ mod tests {
         consume(&mut ledger, &bodies);
         ledger.reconcile();
         ledger.faults.to_string()
+    }
+
+    #[test]
+    fn a_filter_must_pass_what_matches_and_nothing_else() {
+        let (mut ledger, mut bodies) = (Ledger::new(16, 2), Vec::new());
+        for number in 0..4 {
+            ledger.issue(Duration::ZERO, &mut bodies);
+            ledger.acknowledge(number, 0, number);
+        }
+        ledger.consume(&bodies[..16], 0, 0);
+        ledger.consume(&bodies[16..32], 0, 1);
+        ledger.reconcile();
+        let expected = "1 acknowledged but never delivered, 1 delivered against the filter";
+        assert_eq!(ledger.faults.to_string(), expected);
     }
 
     #[test]

@@ -1,45 +1,93 @@
 //! Non-blocking connections to the broker, and waiting for them with a precise timeout.
 
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
+use hypergol_remoting::dial::{Dialer, Stream};
 use hypergol_remoting::frame::{first_frame, frame_len};
-use hypergol_remoting::{Command, Decoder, client};
+use hypergol_remoting::signature::Credentials;
+use hypergol_remoting::{Command, Decoder};
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 
+const FIRST_INPUT_BYTES: usize = 16 << 10;
+/// The input grows to this while reads fill it, and further only for a larger frame.
 const INPUT_BYTES: usize = 256 << 10;
 
-pub struct Poller {
-    epoll: OwnedFd,
-    events: Vec<Event>,
+/// Says which link is ready.
+#[derive(Debug, Clone, Copy)]
+pub struct Token {
+    pub share: usize,
+    /// A producer's connection, or `None` for the consumer's.
+    pub producer: Option<u16>,
 }
+
+impl From<Token> for EventData {
+    fn from(token: Token) -> Self {
+        Self::new_u64((token.share as u64) << 32 | token.producer.map_or(u32::MAX.into(), u64::from))
+    }
+}
+
+impl From<EventData> for Token {
+    fn from(data: EventData) -> Self {
+        Self { share: (data.u64() >> 32) as usize, producer: (data.u64() as u32).try_into().ok() }
+    }
+}
+
+/// A broker, and how to reach it.
+#[derive(Debug, Clone, Copy)]
+pub struct Endpoint<'a> {
+    pub address: &'a str,
+    pub dialer: &'a Dialer,
+}
+
+pub struct Poller(OwnedFd);
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        // By default the kernel may wake us 50 µs late, which an open loop would count against the broker.
-        rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN))?;
-        Ok(Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, events: Vec::with_capacity(256) })
+        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
     }
 
-    /// Puts the tokens of the links that are ready into `ready`.
-    pub fn wait(&mut self, timeout: Duration, ready: &mut Vec<usize>) -> io::Result<()> {
+    /// Puts the links that are ready into `ready`.
+    pub fn wait(&self, timeout: Duration, ready: &mut Vec<Token>) -> io::Result<()> {
         let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
-        rustix::io::retry_on_intr(|| {
-            epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut self.events), Some(&timeout))
-        })?;
-        ready.extend(self.events.drain(..).map(|event| event.data.u64() as usize));
+        let mut events = [MaybeUninit::<Event>::uninit(); 256];
+        match epoll::wait(&self.0, &mut events, Some(&timeout)) {
+            Ok((events, _)) => ready.extend(events.iter().map(|event| Token::from(event.data))),
+            Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
         Ok(())
     }
 }
 
+/// Requests that have yet to be written.
+pub struct Requests {
+    bytes: Vec<u8>,
+    credentials: Option<Credentials>,
+}
+
+impl Requests {
+    /// Has `encode` append one frame, and signs it.
+    #[inline]
+    pub fn push(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        encode(&mut self.bytes);
+        if let Some(credentials) = &self.credentials {
+            let signed = credentials.sign(&self.bytes[start..]).expect("we have just encoded it");
+            self.bytes.truncate(start);
+            self.bytes.extend_from_slice(&signed);
+        }
+    }
+}
+
 pub struct Link {
-    pub output: Vec<u8>,
-    socket: TcpStream,
-    token: EventData,
+    pub requests: Requests,
+    stream: Stream,
+    token: Token,
     input: Vec<u8>,
     filled: usize,
     sent: usize,
@@ -47,17 +95,24 @@ pub struct Link {
     decoder: Decoder,
 }
 
+/// `None` if the socket is not ready.
+fn if_ready<T>(outcome: io::Result<T>) -> anyhow::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        outcome => outcome.map(Some).context("the connection to the broker failed"),
+    }
+}
+
 impl Link {
-    pub fn connect(address: &str, poller: &Poller, token: usize) -> anyhow::Result<Self> {
-        let (socket, token) = (client::dial(address)?, EventData::new_u64(token as u64));
-        socket.set_nonblocking(true)?;
-        epoll::add(&poller.epoll, &socket, token, EventFlags::IN)?;
-        let input = vec![0; INPUT_BYTES];
+    pub fn connect(broker: Endpoint<'_>, poller: &Poller, token: Token) -> anyhow::Result<Self> {
+        let stream = broker.dialer.dial(broker.address)?;
+        stream.socket().set_nonblocking(true)?;
+        epoll::add(&poller.0, stream.socket(), token.into(), EventFlags::IN)?;
         Ok(Self {
-            output: Vec::new(),
-            socket,
+            requests: Requests { bytes: Vec::new(), credentials: broker.dialer.credentials.clone() },
+            stream,
             token,
-            input,
+            input: vec![0; FIRST_INPUT_BYTES],
             filled: 0,
             sent: 0,
             awaits_space: false,
@@ -65,50 +120,52 @@ impl Link {
         })
     }
 
-    /// Reads once, and passes each whole reply to `handle`, with the output to add requests to.
+    /// Reads once, and passes each whole reply to `handle`, with the requests to add to.
     pub fn receive(
         &mut self,
-        mut handle: impl FnMut(Command<'_>, &mut Vec<u8>) -> anyhow::Result<()>,
+        mut handle: impl FnMut(Command<'_>, &mut Requests) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        match self.socket.read(&mut self.input[self.filled..]) {
-            Ok(0) => bail!("the broker closed the connection"),
-            Ok(count) => self.filled += count,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
-            Err(error) => return Err(error).context("cannot read from the broker"),
-        }
-        let mut handled = 0;
-        while let Some(frame) = first_frame(&self.input[handled..self.filled])? {
-            let command = self.decoder.decode(frame)?;
-            if command.head.is_response() {
-                handle(command, &mut self.output)?;
+        while let Some(count) = if_ready(self.stream.read(&mut self.input[self.filled..]))? {
+            ensure!(count > 0, "the broker closed the connection");
+            self.filled += count;
+            let wanted = (2 * self.filled).min(INPUT_BYTES);
+            let mut handled = 0;
+            while let Some(frame) = first_frame(&self.input[handled..self.filled])? {
+                let command = self.decoder.decode(frame)?;
+                if command.head.is_response() {
+                    handle(command, &mut self.requests)?;
+                }
+                handled += frame.len();
             }
-            handled += frame.len();
+            if handled > 0 {
+                self.input.copy_within(handled..self.filled, 0);
+                self.filled -= handled;
+            }
+            let needed = frame_len(&self.input[..self.filled])?.unwrap_or(0);
+            self.input.resize(self.input.len().max(needed).max(wanted), 0);
+            if !self.stream.has_unread() {
+                break;
+            }
         }
-        if handled > 0 {
-            self.input.copy_within(handled..self.filled, 0);
-            self.filled -= handled;
-        }
-        let needed = frame_len(&self.input[..self.filled])?.unwrap_or(0);
-        self.input.resize(self.input.len().max(needed), 0);
         Ok(())
     }
 
     /// Writes what the socket takes, and has the poller report when it will take the rest.
     pub fn flush(&mut self, poller: &Poller) -> anyhow::Result<()> {
-        if !self.output.is_empty() {
-            match self.socket.write(&self.output[self.sent..]) {
-                Ok(count) => self.sent += count,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error).context("cannot write to the broker"),
-            }
+        let output = &mut self.requests.bytes;
+        while self.sent < output.len()
+            && let Some(count @ 1..) = if_ready(self.stream.write(&output[self.sent..]))?
+        {
+            self.sent += count;
         }
-        if self.sent > self.output.len() / 2 {
-            self.output.drain(..std::mem::take(&mut self.sent));
+        if_ready(self.stream.flush())?;
+        if self.sent > output.len() / 2 {
+            output.drain(..std::mem::take(&mut self.sent));
         }
-        if self.awaits_space == self.output.is_empty() {
+        if self.awaits_space == (output.is_empty() && !self.stream.has_unsent()) {
             self.awaits_space = !self.awaits_space;
             let flags = if self.awaits_space { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
-            epoll::modify(&poller.epoll, &self.socket, self.token, flags)?;
+            epoll::modify(&poller.0, self.stream.socket(), self.token.into(), flags)?;
         }
         Ok(())
     }

@@ -7,29 +7,24 @@ use hypergol_remoting::code::request;
 use hypergol_remoting::headers::QueryMessage;
 use hypergol_remoting::record::records;
 
-use crate::args::Args;
-use crate::ledger::Ledger;
-use crate::producer::Producer;
-use crate::report::{Flow, Measured};
+use crate::flow::{Flow, Measured};
+use crate::link::Endpoint;
+use crate::share::Share;
 
-/// Looks up random messages of the run, and then the same ones again.
-pub fn run(
-    args: &Args,
-    broker: &str,
-    producer: &Producer<'_>,
-    ledger: &mut Ledger,
-) -> anyhow::Result<Option<[Flow; 2]>> {
-    if args.lookups == 0 || ledger.issued() == 0 {
+/// Looks up `count` random messages of the run, and then the same ones again.
+pub fn run(count: u32, broker: Endpoint<'_>, share: &mut Share<'_>) -> anyhow::Result<Option<[Flow; 2]>> {
+    let Share { part, producer, ledger, .. } = share;
+    if count == 0 || ledger.issued() == 0 {
         return Ok(None);
     }
-    let numbers: Vec<u64> = (0..args.lookups).map(|_| fastrand::u64(..ledger.issued())).collect();
-    let mut client = Client::connect(broker)?;
+    let numbers: Vec<u64> = (0..count).map(|_| fastrand::u64(..ledger.issued())).collect();
+    let mut client = Client::connect_with(broker.dialer, broker.address)?;
     let mut pass = || {
         let (start, mut measured) = (Instant::now(), Measured::default());
         for &number in &numbers {
             let (key, asked) = (producer.key_of(number), start.elapsed());
             let fields = QueryMessage {
-                topic: &args.topic,
+                topic: part.load.name(),
                 key: key.as_bytes(),
                 max_messages: 32,
                 end_ms: i64::MAX,
@@ -43,7 +38,7 @@ pub fn run(
                 records(reply.body).flatten().any(|record| record.body.starts_with(&number.to_be_bytes()));
             ledger.faults.add("not found by key", (!is_found).into());
         }
-        anyhow::Ok(Flow::new(measured.messages, start.elapsed(), measured.latency()))
+        anyhow::Ok(Flow::new(measured, start.elapsed()))
     };
     Ok(Some([pass()?, pass()?]))
 }

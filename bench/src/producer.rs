@@ -1,30 +1,34 @@
 //! The sending side. Its requests carry the fields and properties that the Java client's do.
 
 use std::ops::Range;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use anyhow::Context;
 use hypergol_remoting::code::{request, response};
 use hypergol_remoting::fields::ShortKeys;
-use hypergol_remoting::headers::{EndTransaction, SendMessage, SendReply, TEMPLATE_TOPIC};
+use hypergol_remoting::headers::{EndTransaction, SendBack, SendMessage, SendReply, TEMPLATE_TOPIC};
 use hypergol_remoting::record::{self, sys_flag};
 use hypergol_remoting::{Head, batch, properties};
 use slab::Slab;
 
-use crate::args::{Args, Kind};
+use crate::flow::Measured;
 use crate::ledger::Ledger;
-use crate::link::{Link, Poller};
-use crate::report::Measured;
+use crate::link::{Endpoint, Link, Poller, Token};
+use crate::scenario::{Kind, Load};
+use crate::share::Part;
 
 /// Where the second half of the unique key is, in the properties below.
 const KEY_SERIAL: Range<usize> = 25..41;
 const GROUP: &[u8] = b"hypergol-bench";
+pub const WANTED_TAG: &str = "wanted";
 
 struct Sent {
     first_number: u64,
+    /// Among the part's queues.
     queue: u16,
     due: Duration,
-    is_open_transaction: bool,
+    /// From the reply to the send, if a second request follows it.
+    offset: Option<u64>,
 }
 
 struct Connection {
@@ -33,17 +37,61 @@ struct Connection {
     unanswered: Slab<Sent>,
 }
 
+/// The properties of one message after another.
+struct Properties {
+    encoded: Vec<u8>,
+    /// Of those that every message has.
+    common_len: usize,
+}
+
+impl Properties {
+    fn new(kind: Kind, key_prefix: u64) -> Self {
+        let mut encoded = Vec::new();
+        properties::put(&mut encoded, properties::UNIQ_KEY, unique_key(key_prefix, 0).as_bytes());
+        properties::put(&mut encoded, properties::WAIT, b"true");
+        if kind == Kind::Transactional {
+            properties::put(&mut encoded, properties::TRAN_MSG, b"true");
+            properties::put(&mut encoded, properties::PGROUP, GROUP);
+        }
+        Self { common_len: encoded.len(), encoded }
+    }
+
+    #[inline]
+    fn advance(&mut self, ledger: &Ledger, is_tagged: bool, deliver_ms: Option<u64>) -> &[u8] {
+        let (out, number) = (&mut self.encoded, ledger.issued());
+        out.truncate(self.common_len);
+        const_hex::encode_to_slice_upper(number.to_be_bytes(), &mut out[KEY_SERIAL]).expect("16 digits");
+        if is_tagged {
+            properties::put(
+                out,
+                properties::TAGS,
+                if ledger.is_wanted(number) { WANTED_TAG } else { "other" }.as_bytes(),
+            );
+        }
+        if let Some(deliver_ms) = deliver_ms {
+            properties::put(
+                out,
+                properties::TIMER_DELIVER_MS,
+                itoa::Buffer::new().format(deliver_ms).as_bytes(),
+            );
+        }
+        out
+    }
+}
+
 pub struct Producer<'a> {
-    args: &'a Args,
+    part: Part<'a>,
     connections: Vec<Connection>,
     requests: u64,
     unanswered: usize,
     /// The run's start on the wall clock.
-    epoch: Duration,
+    pub epoch: Duration,
+    /// It sends no more than this many messages.
+    pub limit: u64,
+    /// How far into its interval each message is due, so that loads do not fire in step.
+    phase: f64,
     key_prefix: u64,
-    properties: Vec<u8>,
-    /// Of the properties that every message has.
-    common_len: usize,
+    properties: Properties,
     body: Vec<u8>,
     batch: Vec<u8>,
     pub measured: Measured,
@@ -56,31 +104,28 @@ fn unique_key(prefix: u64, number: u64) -> String {
 }
 
 impl<'a> Producer<'a> {
-    /// Its connections get the poller's first tokens.
     pub fn connect(
-        args: &'a Args,
-        broker: &str,
+        part: Part<'a>,
+        broker: Endpoint<'_>,
         poller: &Poller,
+        share: usize,
         queue_ends: Vec<u64>,
     ) -> anyhow::Result<Self> {
-        let connect =
-            |token| Ok(Connection { link: Link::connect(broker, poller, token)?, unanswered: Slab::new() });
-        let (mut encoded, key_prefix) = (Vec::new(), fastrand::u64(..));
-        properties::put(&mut encoded, properties::UNIQ_KEY, unique_key(key_prefix, 0).as_bytes());
-        properties::put(&mut encoded, properties::WAIT, b"true");
-        if args.kind == Kind::Transactional {
-            properties::put(&mut encoded, properties::TRAN_MSG, b"true");
-            properties::put(&mut encoded, properties::PGROUP, GROUP);
-        }
+        let connect = |number| {
+            let link = Link::connect(broker, poller, Token { share, producer: Some(number) })?;
+            Ok(Connection { link, unanswered: Slab::new() })
+        };
+        let key_prefix = fastrand::u64(..);
         Ok(Self {
-            args,
-            connections: (0..args.connections.into()).map(connect).collect::<anyhow::Result<_>>()?,
+            part,
+            connections: (0..part.connections()).map(connect).collect::<anyhow::Result<_>>()?,
             requests: 0,
             unanswered: 0,
             epoch: Duration::ZERO,
+            limit: u64::MAX,
+            phase: fastrand::f64(),
             key_prefix,
-            common_len: encoded.len(),
-            properties: encoded,
+            properties: Properties::new(part.load.kind, key_prefix),
             body: Vec::new(),
             batch: Vec::new(),
             measured: Measured::default(),
@@ -88,10 +133,8 @@ impl<'a> Producer<'a> {
         })
     }
 
-    /// Returns the start of the run, from which all its times count.
-    pub fn start_clock(&mut self) -> anyhow::Result<Instant> {
-        self.epoch = SystemTime::UNIX_EPOCH.elapsed()?;
-        Ok(Instant::now())
+    pub fn disconnect(&mut self) {
+        self.connections.clear();
     }
 
     pub fn key_of(&self, number: u64) -> String {
@@ -103,36 +146,28 @@ impl<'a> Producer<'a> {
     }
 
     /// In a closed loop: sends until the connection's window is full.
-    pub fn fill(
-        &mut self,
-        token: usize,
-        now: Duration,
-        ledger: &mut Ledger,
-        poller: &Poller,
-    ) -> anyhow::Result<()> {
-        while self.has_room(token) {
-            self.send(token, now, ledger);
+    pub fn fill(&mut self, connection: usize, now: Duration, ledger: &mut Ledger) {
+        while self.has_room(connection) && ledger.issued() < self.limit {
+            self.send(connection, now, ledger);
         }
-        self.flush(token, poller)
     }
 
     /// In an open loop: sends what is due by `now`. Returns when the next is, unless it waits for a reply.
     pub fn catch_up(
         &mut self,
-        rate: u64,
+        rate: f64,
         now: Duration,
         ledger: &mut Ledger,
         poller: &Poller,
     ) -> anyhow::Result<Option<Duration>> {
         let (first, count) = (self.requests as usize, self.connections.len());
         let next_due = loop {
-            let due =
-                Duration::from_nanos_u128(u128::from(ledger.issued()) * 1_000_000_000 / u128::from(rate));
-            let token = self.requests as usize % count;
-            if due > now || !self.has_room(token) {
+            let due = Duration::from_nanos(((ledger.issued() as f64 + self.phase) * 1e9 / rate) as u64);
+            let connection = self.requests as usize % count;
+            if due > now || !self.has_room(connection) {
                 break Some(due).filter(|&due| due > now);
             }
-            self.send(token, due, ledger);
+            self.send(connection, due, ledger);
         };
         for request in (first..self.requests as usize).take(count) {
             self.flush(request % count, poller)?;
@@ -140,127 +175,126 @@ impl<'a> Producer<'a> {
         Ok(next_due)
     }
 
-    pub fn flush(&mut self, token: usize, poller: &Poller) -> anyhow::Result<()> {
-        self.connections[token].link.flush(poller)
+    pub fn flush(&mut self, connection: usize, poller: &Poller) -> anyhow::Result<()> {
+        self.connections[connection].link.flush(poller)
     }
 
-    fn has_room(&self, token: usize) -> bool {
-        self.connections[token].unanswered.len() < self.args.in_flight.into()
+    fn has_room(&self, connection: usize) -> bool {
+        self.connections[connection].unanswered.len() < self.part.load.in_flight.into()
     }
 
     #[inline]
-    fn send(&mut self, token: usize, due: Duration, ledger: &mut Ledger) {
-        let (args, connection) = (self.args, &mut self.connections[token]);
-        // Offset by the round, so that each connection reaches every queue even when they take turns.
-        let queue =
-            ((self.requests + self.requests / u64::from(args.queues)) % u64::from(args.queues)) as u16;
-        let is_open_transaction = args.kind == Kind::Transactional;
-        let opaque = connection.unanswered.insert(Sent {
-            first_number: ledger.issued(),
-            queue,
-            due,
-            is_open_transaction,
-        }) as i32;
+    fn send(&mut self, connection: usize, due: Duration, ledger: &mut Ledger) {
+        let (load, queues) = (self.part.load, self.queue_ends.len() as u64);
+        let queue = match load.kind {
+            Kind::Ordered => connection as u16,
+            // Offset by the round, so that each connection reaches every queue even when they take turns.
+            _ => ((self.requests + self.requests / queues) % queues) as u16,
+        };
+        let Connection { link, unanswered } = &mut self.connections[connection];
+        let opaque =
+            unanswered.insert(Sent { first_number: ledger.issued(), queue, due, offset: None }) as i32;
         self.requests += 1;
         self.unanswered += 1;
 
-        let mut due_at_consumer = due;
-        if args.kind == Kind::Delayed {
-            let deliver_ms = (self.epoch + due + args.delay).as_millis() as u64 + 1;
-            due_at_consumer = Duration::from_millis(deliver_ms) - self.epoch;
-            self.properties.truncate(self.common_len);
-            properties::put(
-                &mut self.properties,
-                properties::TIMER_DELIVER_MS,
-                itoa::Buffer::new().format(deliver_ms).as_bytes(),
-            );
-        }
-        let is_batch = args.batch > 1;
-        self.batch.clear();
-        for _ in 0..args.batch {
-            const_hex::encode_to_slice_upper(ledger.issued().to_be_bytes(), &mut self.properties[KEY_SERIAL])
-                .expect("16 digits");
-            if is_batch {
+        let deliver_ms =
+            (load.kind == Kind::Delayed).then(|| (self.epoch + due + load.delay).as_millis() as u64 + 1);
+        let (is_batch, is_tagged) = (load.batch > 1, load.filter.is_some());
+        let properties = if is_batch {
+            self.batch.clear();
+            for _ in 0..load.batch {
+                let properties = self.properties.advance(ledger, is_tagged, None);
                 self.body.clear();
                 ledger.issue(due, &mut self.body);
-                batch::Entry { flag: 0, body: &self.body, properties: &self.properties }
-                    .encode(&mut self.batch);
+                batch::Entry { flag: 0, body: &self.body, properties }.encode(&mut self.batch);
             }
-        }
+            &self.properties.encoded[..self.properties.common_len]
+        } else {
+            self.properties.advance(ledger, is_tagged, deliver_ms)
+        };
         let fields = ShortKeys(SendMessage {
             producer_group: Some(GROUP),
-            topic: &args.topic,
+            topic: load.name(),
             default_topic: Some(TEMPLATE_TOPIC.as_bytes()),
             default_topic_queues: Some(4),
-            queue_id: queue.into(),
-            sys_flag: if is_open_transaction { sys_flag::TRANSACTION_PREPARED } else { 0 },
+            queue_id: self.part.queue_id(queue),
+            sys_flag: if load.kind == Kind::Transactional { sys_flag::TRANSACTION_PREPARED } else { 0 },
             born_ms: (self.epoch + due).as_millis() as i64,
-            properties: Some(&self.properties),
+            properties: Some(properties),
             reconsume_times: Some(0),
             batch: is_batch,
             ..SendMessage::default()
         });
-        let out = &mut connection.link.output;
-        if is_batch {
-            Head::request(args.header.into(), request::SEND_BATCH_MESSAGE, opaque).encode(
-                out,
-                &fields,
-                &self.batch,
-            );
-        } else {
-            Head::request(args.header.into(), request::SEND_MESSAGE_V2, opaque)
-                .encode_header(out, "", &fields, args.size);
-            ledger.issue(due_at_consumer, out);
-        }
+        let head = |code| Head::request(load.header.into(), code, opaque);
+        link.requests.push(|out| {
+            if is_batch {
+                head(request::SEND_BATCH_MESSAGE).encode(out, &fields, &self.batch);
+            } else {
+                head(request::SEND_MESSAGE_V2).encode_header(out, "", &fields, load.size);
+                ledger.issue(deliver_ms.map_or(due, |ms| Duration::from_millis(ms) - self.epoch), out);
+            }
+        });
     }
 
     pub fn receive(
         &mut self,
-        token: usize,
+        connection: usize,
         now: Duration,
         window: &Range<Duration>,
         ledger: &mut Ledger,
     ) -> anyhow::Result<()> {
-        let Connection { link, unanswered } = &mut self.connections[token];
-        let messages = u64::from(self.args.batch);
-        link.receive(|reply, out| {
+        let Connection { link, unanswered } = &mut self.connections[connection];
+        let (load, messages) = (self.part.load, u64::from(self.part.load.batch));
+        link.receive(|reply, requests| {
             let opaque = reply.head.opaque;
             let sent = unanswered.get_mut(opaque as usize).context("the broker answered a request twice")?;
-            if reply.head.code == response::SUCCESS && std::mem::take(&mut sent.is_open_transaction) {
-                let half: SendReply<'_> = reply.fields()?;
-                let fields = EndTransaction {
-                    producer_group: GROUP,
-                    queue_offset: Some(half.queue_offset),
-                    handle: record::log_offset_in(half.msg_id)
-                        .context("the reply's msgId is not an offset id")?,
-                    decision: sys_flag::TRANSACTION_COMMIT,
-                    from_check: false,
-                    msg_id: half.transaction_id,
-                };
-                Head::request(self.args.header.into(), request::END_TRANSACTION, opaque).encode(
-                    out,
-                    &fields,
-                    &[],
-                );
-                return Ok(());
+            if reply.head.code == response::SUCCESS && sent.offset.is_none() {
+                let stored: SendReply<'_> = reply.fields()?;
+                sent.offset = Some(if load.kind.is_held() { 0 } else { stored.queue_offset as u64 });
+                if matches!(load.kind, Kind::Transactional | Kind::Retried) {
+                    let handle = record::log_offset_in(stored.msg_id)
+                        .context("the reply's msgId is not an offset id")?;
+                    requests.push(|out| follow_up(load, opaque, &stored, handle, out));
+                    return Ok(());
+                }
             }
             let sent = unanswered.remove(opaque as usize);
             self.unanswered -= 1;
-            if reply.head.code != response::SUCCESS {
+            let Some(offset) = sent.offset.filter(|_| reply.head.code == response::SUCCESS) else {
                 ledger.faults.add_refusal("sends", &reply, messages);
                 return Ok(());
-            }
-            let offset = if self.args.kind == Kind::Plain {
-                reply.fields::<SendReply<'_>>()?.queue_offset as u64
-            } else {
-                0
             };
-            (0..messages)
-                .for_each(|index| ledger.acknowledge(sent.first_number + index, sent.queue, offset + index));
+            for index in 0..messages {
+                ledger.acknowledge(sent.first_number + index, sent.queue, offset + index);
+            }
             let end = &mut self.queue_ends[usize::from(sent.queue)];
-            *end = (offset + messages).max(*end + messages * u64::from(self.args.kind != Kind::Plain));
+            *end = (offset + messages).max(*end + messages * u64::from(load.kind.is_held()));
             self.measured.record(messages, sent.due, now, window);
             Ok(())
         })
     }
+}
+
+/// Commits a half, or returns a message for a retry.
+fn follow_up(load: &Load, opaque: i32, stored: &SendReply<'_>, handle: i64, out: &mut Vec<u8>) {
+    let head = |code| Head::request(load.header.into(), code, opaque);
+    if load.kind == Kind::Retried {
+        let fields = SendBack {
+            handle,
+            group: load.name(),
+            delay_level: 1,
+            origin_topic: Some(load.name()),
+            max_reconsume_times: Some(16),
+        };
+        return head(request::CONSUMER_SEND_MSG_BACK).encode(out, &fields, &[]);
+    }
+    let fields = EndTransaction {
+        producer_group: GROUP,
+        queue_offset: Some(stored.queue_offset),
+        handle,
+        decision: sys_flag::TRANSACTION_COMMIT,
+        from_check: false,
+        msg_id: stored.transaction_id,
+    };
+    head(request::END_TRANSACTION).encode(out, &fields, &[]);
 }

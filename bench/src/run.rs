@@ -1,228 +1,206 @@
-//! One run: warm up, measure, collect the last replies, consume what is left, and reconcile.
+//! One run: store the backlog, warm up, measure, consume what is left, and reconcile.
 
-use std::ops::Range;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use hypergol_remoting::client::Client;
-use indicatif::{ProgressBar, ProgressStyle};
+use hypergol_remoting::dial::Dialer;
+use hypergol_tuning::CoreList;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::args::{Args, Consume, Kind};
-use crate::consumer::Consumer;
-use crate::ledger::Ledger;
-use crate::link::{Link, Poller};
-use crate::producer::Producer;
-use crate::report::{BrokerUsage, Flow, Report};
-use crate::{lookups, usage};
+use crate::admin::{self, Admin};
+use crate::flow::Flow;
+use crate::link::Endpoint;
+use crate::report::{BrokerUsage, LoadReport, Report};
+use crate::scenario::{Consume, Load, Scenario};
+use crate::share::{Part, Share};
+use crate::topics::Topics;
+use crate::worker::Worker;
+use crate::{interrupt, lookups, usage};
 
-/// After this long without a reply or a message, whatever is outstanding counts as lost.
-const PATIENCE: Duration = Duration::from_secs(10);
-const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
-
-struct Run<'a> {
-    args: &'a Args,
-    start: Instant,
-    window: Range<Duration>,
-    poller: Poller,
-    ready: Vec<usize>,
-    ledger: Ledger,
-    producer: Producer<'a>,
-    consumer: Option<Consumer<'a>>,
-    bar: ProgressBar,
-    redraw_at: Duration,
+/// Where the load goes, and where it comes from.
+#[derive(Debug, Clone)]
+pub struct Target {
+    pub namesrv: String,
+    pub dialer: Dialer,
+    pub broker_pid: Option<u32>,
+    /// One for each thread. `None` is any core.
+    pub load_cores: Vec<Option<usize>>,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Report> {
-    ensure!(
-        args.size * usize::from(args.batch) <= 8 << 20,
-        "--size times --batch must be at most 8MiB, to fit in a frame"
-    );
-    ensure!(args.batch == 1 || args.kind == Kind::Plain, "only plain messages can be sent in batches");
-    if let Some(id) = args.core {
-        ensure!(core_affinity::set_for_current(core_affinity::CoreId { id }), "cannot run on core {id}");
+impl Target {
+    pub fn new(namesrv: String, dialer: Dialer, cores: Option<&CoreList>) -> Self {
+        let load_cores = cores.map_or(vec![None], |cores| cores.0.iter().copied().map(Some).collect());
+        Self { namesrv, dialer, broker_pid: None, load_cores }
     }
-    let (broker, start_offsets) = prepare_topic(args)?;
-    let poller = Poller::new()?;
-    let mut producer = Producer::connect(args, &broker, &poller, start_offsets.clone())?;
-    let start = producer.start_clock()?;
-    let bar = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}%")?);
-    let mut run = Run {
-        args,
-        start,
-        window: args.warmup..args.warmup + args.duration,
-        poller,
-        ready: Vec::new(),
-        ledger: Ledger::new(args.size),
-        producer,
-        consumer: None,
-        bar,
-        redraw_at: Duration::ZERO,
-    };
-    let start_consumer = |run: &mut Run<'_>| {
-        let link = Link::connect(&broker, &run.poller, args.connections.into())?;
-        run.consumer = Some(Consumer::start(run.args, link, start_offsets.clone(), &run.poller)?);
+
+    pub fn connect(&self, address: &str) -> anyhow::Result<Client> {
+        Ok(Client::connect_with(&self.dialer, address)?)
+    }
+
+    pub fn first_broker(&self) -> anyhow::Result<String> {
+        self.connect(&self.namesrv)?.masters()?.into_iter().next().context("the name server knows no broker")
+    }
+}
+
+/// `before_reading` is called between storing the backlog and the first pull of it.
+pub fn run(
+    target: &Target,
+    scenario: &Scenario,
+    before_reading: impl FnOnce() -> anyhow::Result<()>,
+) -> anyhow::Result<Report> {
+    let (loads, backlog) = (scenario.loads()?, scenario.backlog()?);
+    let address = target.first_broker()?;
+    let broker = Endpoint { address: &address, dialer: &target.dialer };
+    let mut topics = Topics::new(target, &address, scenario.keep)?;
+    let mut crew = Crew::new(target, broker)?;
+    crew.bar.set_message("preparing");
+    let mut admin = scenario.admin_topics.map(|count| Admin::new(count, &mut topics)).transpose()?;
+    let queue_ends = loads.iter().map(|load| topics.prepare(load.name(), load.queues));
+    let queue_ends = queue_ends.collect::<anyhow::Result<Vec<_>>>()?;
+    if let Some((load, messages)) = &backlog {
+        crew.deal(load, &topics.prepare(load.name(), load.queues)?, *messages)?;
+        crew.work("storing", Worker::store_backlog, |_| Ok(()))?;
+        before_reading()?;
+    }
+    for (load, queue_ends) in loads.iter().zip(&queue_ends) {
+        crew.deal(load, queue_ends, u64::MAX)?;
+    }
+
+    let cpu_time = || target.broker_pid.map(usage::cpu_time).transpose();
+    let (mut cpu_times, mut resident_bytes) = ([cpu_time()?, None], None);
+    let (start, window) = (Instant::now(), scenario.warmup..scenario.warmup + scenario.duration);
+    let mut measure_end = |cpu_times: &mut [Option<Duration>; 2]| {
+        cpu_times[1] = cpu_time()?;
+        resident_bytes = target.broker_pid.map(usage::resident_bytes).transpose()?;
         anyhow::Ok(())
     };
-
-    if args.consume == Consume::Live {
-        start_consumer(&mut run)?;
-    }
-    run.send_until(run.window.start, "warming up")?;
-    let cpu_times = || {
-        anyhow::Ok((usage::cpu_time(std::process::id())?, args.broker_pid.map(usage::cpu_time).transpose()?))
-    };
-    let before = cpu_times()?;
-    run.send_until(run.window.end, "measuring")?;
-    let after = cpu_times()?;
-    let resident_bytes = args.broker_pid.map(usage::resident_bytes).transpose()?;
-    run.finish_sending()?;
-
-    let drain_start = Instant::now();
-    if args.consume == Consume::After {
-        start_consumer(&mut run)?;
-    }
-    run.finish_consuming()?;
-    let drain_time = drain_start.elapsed();
-    run.bar.finish_and_clear();
-    let lookups = lookups::run(args, &broker, &run.producer, &mut run.ledger)?;
-
-    let sent = &run.producer.measured;
-    let broker =
-        before.1.zip(after.1).zip(resident_bytes).map(|((before, after), resident_bytes)| BrokerUsage {
-            cpu_us_per_message: (after - before).as_secs_f64() * 1e6 / sent.messages as f64,
-            resident_bytes,
-        });
-    Ok(Report {
-        workload: args.clone(),
-        sent: Flow::new(sent.messages, args.duration, sent.latency()),
-        consumed: run.consumer.as_ref().map(|consumer| match args.consume {
-            Consume::Live => {
-                Flow::new(consumer.measured.messages, args.duration, consumer.measured.latency())
-            }
-            _ => Flow::new(consumer.total, drain_time, None),
-        }),
-        verified: run.consumer.as_ref().map_or(0, |consumer| consumer.total),
-        early: run.consumer.as_ref().map_or(0, |consumer| consumer.early),
-        lookups,
-        faults: run.ledger.faults,
-        load_cpu: (after.0 - before.0).div_duration_f64(args.duration),
-        broker,
-    })
-}
-
-/// Returns the broker's address, and where each queue ends now.
-fn prepare_topic(args: &Args) -> anyhow::Result<(String, Vec<u64>)> {
-    let mut namesrv = Client::connect(&args.namesrv)?;
-    let address = namesrv.masters()?.into_iter().next().context("the name server knows no broker")?;
-    let mut broker = Client::connect(&address)?;
-    let existing = namesrv.route(&args.topic)?.into_iter().find(|share| share.address == address);
-    // Never fewer queues than there are, which would hide someone's messages.
-    if existing.as_ref().is_none_or(|share| share.readable.min(share.writable) < args.queues.into()) {
-        let queues = existing.map_or(0, |share| share.readable.max(share.writable) as u16).max(args.queues);
-        broker
-            .create_topic(&args.topic, queues)
-            .with_context(|| format!("cannot create the topic {}", args.topic))?;
-    }
-    let ends = (0..args.queues).map(|queue| Ok(broker.max_offset(&args.topic, queue.into())? as u64));
-    Ok((address, ends.collect::<anyhow::Result<_>>()?))
-}
-
-impl Run<'_> {
-    fn send_until(&mut self, end: Duration, phase: &'static str) -> anyhow::Result<()> {
-        self.bar.set_message(phase);
-        self.bar.set_length(self.window.end.as_millis() as u64);
-        if self.args.rate.is_none() {
-            for token in 0..self.args.connections.into() {
-                self.producer.fill(token, self.start.elapsed(), &mut self.ledger, &self.poller)?;
-            }
-        }
-        loop {
-            let now = self.start.elapsed();
-            if now >= end {
-                return Ok(());
-            }
-            self.show_progress(now, now.as_millis() as u64);
-            let next_due = match self.args.rate {
-                Some(rate) => self.producer.catch_up(rate.get(), now, &mut self.ledger, &self.poller)?,
-                None => None,
-            };
-            self.turn(next_due.unwrap_or(end).min(end), self.args.rate.is_none())?;
-        }
-    }
-
-    fn finish_sending(&mut self) -> anyhow::Result<()> {
-        self.turn_while(|run| (run.producer.unanswered() > 0).then_some(run.producer.unanswered() as u64))?;
-        self.ledger.faults.add("sends never answered", self.producer.unanswered() as u64);
-        if let Some(rate) = self.args.rate {
-            // An open loop that fell behind has not offered the load that was asked for.
-            let due = (self.window.end.as_secs_f64() * rate.get() as f64) as u64;
-            self.ledger.faults.add(
-                "due but never sent",
-                Some(due.saturating_sub(self.ledger.issued()))
-                    .filter(|&unsent| unsent > due / 100)
-                    .unwrap_or(0),
-            );
-        }
-        Ok(())
-    }
-
-    fn finish_consuming(&mut self) -> anyhow::Result<()> {
-        if self.consumer.is_some() {
-            self.bar.set_message("consuming");
-            self.bar.set_length(self.ledger.issued());
-            self.turn_while(|run| {
-                let consumer =
-                    run.consumer.as_ref().filter(|consumer| !consumer.has_reached(&run.producer.queue_ends));
-                let total = consumer?.total;
-                run.show_progress(run.start.elapsed(), total);
-                Some(total)
+    if !scenario.only_drain {
+        let watch = |watch: &Watch<'_>| {
+            watch.until(start, window.start, interrupt::POLL_INTERVAL, || Ok(()))?;
+            cpu_times[0] = cpu_time()?;
+            let interval = if admin.is_some() { admin::ROUND_INTERVAL } else { interrupt::POLL_INTERVAL };
+            watch.until(start, window.end, interval, || {
+                admin.iter_mut().try_for_each(|admin| admin.round(&mut topics))
             })?;
-            self.ledger.reconcile();
+            measure_end(&mut cpu_times)
+        };
+        crew.bar.set_length(window.end.as_millis() as u64);
+        crew.work("sending", |worker| worker.send(start, window.clone()), watch)?;
+    }
+    let drain_start = Instant::now();
+    let drain = |worker: &mut Worker<'_>| {
+        if scenario.only_drain { worker.watch_load(Worker::drain) } else { worker.drain() }
+    };
+    crew.work("consuming", drain, |_| Ok(()))?;
+    let drain_time = drain_start.elapsed();
+    if scenario.only_drain {
+        measure_end(&mut cpu_times)?;
+    }
+
+    let lookups = match loads.first() {
+        Some(load) => {
+            lookups::run(scenario.lookups, broker, crew.shares_of(load).next().expect("it was dealt"))?
+        }
+        None => None,
+    };
+    let mut report = Report { lookups, ..Report::default() };
+    report.admin = admin.map(|admin| Flow::new(admin.measured, scenario.duration));
+    report.load_cpu = crew.workers.iter().map(|worker| worker.busy).fold(0.0, f64::max);
+    for load in &loads {
+        let reading_time = if load.consume == Consume::Live { scenario.duration } else { drain_time };
+        let part =
+            report.tally(load, &crew.shares_of(load).collect::<Vec<_>>(), Some(scenario), reading_time);
+        report.loads.push(part);
+    }
+    if let Some((load, _)) = &backlog {
+        let reading_time = if scenario.only_drain { drain_time } else { scenario.duration };
+        let LoadReport { consumed, .. } =
+            report.tally(load, &crew.shares_of(load).collect::<Vec<_>>(), None, reading_time);
+        report.backlog = consumed;
+    }
+    if let ([Some(before), Some(after)], Some(resident_bytes)) = (cpu_times, resident_bytes) {
+        report.broker = Some(BrokerUsage::new(after - before, report.messages(), resident_bytes));
+    }
+    Ok(report)
+}
+
+/// The load cores.
+struct Crew<'a> {
+    workers: Vec<Worker<'a>>,
+    /// How many parts have been dealt, so that small loads do not all land on the first core.
+    dealt: usize,
+    bar: ProgressBar,
+}
+
+/// What the main thread sees of the workers' threads.
+struct Watch<'a> {
+    has_any_ended: &'a dyn Fn() -> bool,
+    bar: &'a ProgressBar,
+}
+
+impl Watch<'_> {
+    /// Calls `chore` at intervals until `end` after `start`, unless a worker ends first.
+    fn until(
+        &self,
+        start: Instant,
+        end: Duration,
+        interval: Duration,
+        mut chore: impl FnMut() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        while let now = start.elapsed()
+            && now < end
+            && !(self.has_any_ended)()
+        {
+            self.bar.set_position(now.as_millis() as u64);
+            chore()?;
+            thread::sleep((now + interval).min(end).saturating_sub(start.elapsed()));
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Crew<'a> {
+    fn new(target: &Target, broker: Endpoint<'a>) -> anyhow::Result<Self> {
+        let workers = target.load_cores.iter().map(|&core| Worker::new(core, broker));
+        let style = ProgressStyle::with_template("{msg:10} {wide_bar} {percent:>3}%")?;
+        let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+        Ok(Self { workers: workers.collect::<anyhow::Result<_>>()?, dealt: 0, bar })
+    }
+
+    fn deal(&mut self, load: &'a Load, queue_ends: &[u64], messages: u64) -> anyhow::Result<()> {
+        let parts = Part::all_of(load, self.workers.len());
+        let (limit, cores) = (messages.div_ceil(parts.len() as u64), self.workers.len());
+        for part in parts {
+            self.workers[self.dealt % cores].add(part, queue_ends)?.producer.limit = limit;
+            self.dealt += 1;
         }
         Ok(())
     }
 
-    /// Handles replies while `progress` gives a count, and that count keeps changing.
-    fn turn_while(&mut self, progress: impl Fn(&mut Self) -> Option<u64>) -> anyhow::Result<()> {
-        let (mut last_count, mut give_up_at) = (None, Duration::ZERO);
-        while let Some(count) = progress(self) {
-            let now = self.start.elapsed();
-            if last_count.replace(count) != Some(count) {
-                give_up_at = now + PATIENCE + self.args.hold();
-            } else if now >= give_up_at {
-                break;
-            }
-            self.turn(give_up_at, false)?;
-        }
-        Ok(())
+    fn shares_of(&mut self, load: &Load) -> impl Iterator<Item = &mut Share<'a>> {
+        let shares = self.workers.iter_mut().flat_map(|worker| &mut worker.shares);
+        shares.filter(move |share| std::ptr::eq(share.part.load, load))
     }
 
-    /// Waits until `deadline` at most, and serves the connections that are ready.
-    fn turn(&mut self, deadline: Duration, refill: bool) -> anyhow::Result<()> {
-        self.poller.wait(deadline.saturating_sub(self.start.elapsed()), &mut self.ready)?;
-        for token in self.ready.drain(..) {
-            let now = self.start.elapsed();
-            if let Some(consumer) =
-                self.consumer.as_mut().filter(|_| token == usize::from(self.args.connections))
-            {
-                consumer.receive(now, &self.window, &mut self.ledger, &self.poller)?;
-                continue;
-            }
-            self.producer.receive(token, now, &self.window, &mut self.ledger)?;
-            if refill {
-                self.producer.fill(token, self.start.elapsed(), &mut self.ledger, &self.poller)?;
-            } else {
-                self.producer.flush(token, &self.poller)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn show_progress(&mut self, now: Duration, position: u64) {
-        if now >= self.redraw_at {
-            self.redraw_at = now + REDRAW_INTERVAL;
-            self.bar.set_position(position);
-        }
+    /// Has each worker do `job` on its core, while this thread does `meanwhile`.
+    fn work(
+        &mut self,
+        phase: &'static str,
+        job: impl Fn(&mut Worker<'a>) -> anyhow::Result<()> + Sync,
+        meanwhile: impl FnOnce(&Watch<'_>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.bar.set_message(phase);
+        thread::scope(|scope| {
+            let threads = self
+                .workers
+                .iter_mut()
+                .map(|worker| scope.spawn(|| worker.settle_in().and_then(|()| job(worker))));
+            let threads: Vec<_> = threads.collect();
+            let has_any_ended = &|| threads.iter().any(|thread| thread.is_finished());
+            let watched = meanwhile(&Watch { has_any_ended, bar: &self.bar });
+            threads.into_iter().try_for_each(|thread| thread.join().expect("a panic aborts")).and(watched)
+        })
     }
 }

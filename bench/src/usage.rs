@@ -20,3 +20,18 @@ pub fn resident_bytes(pid: u32) -> anyhow::Result<u64> {
     let pages: u64 = statm.split_whitespace().nth(1).context("unexpected /proc format")?.parse()?;
     Ok(pages * rustix::param::page_size() as u64)
 }
+
+/// What it has read from disks, not counting what the page cache had.
+pub fn disk_read_bytes(pid: u32) -> anyhow::Result<u64> {
+    let io = fs::read_to_string(format!("/proc/{pid}/io"))?;
+    Ok(io
+        .lines()
+        .find_map(|line| line.strip_prefix("read_bytes: "))
+        .context("unexpected /proc format")?
+        .parse()?)
+}
+
+pub(crate) fn own_thread_cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

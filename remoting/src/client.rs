@@ -1,20 +1,16 @@
 //! A small blocking client, for tools and tests. It works with any remoting broker.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::net::TcpStream;
 
 use crate::bodies::{ClusterInfo, MASTER_ID, TopicRoute};
 use crate::code::{request, response};
+use crate::dial::{Dialer, Stream};
 use crate::fields::{FieldError, ToFields};
 use crate::frame::{Command, Decoder, Format, FrameError, Head, frame_len};
 use crate::headers::{OfQueue, OfTopic, OffsetReply, TEMPLATE_TOPIC, UpdateTopic, perm};
 use crate::lenient;
 use crate::signature::Credentials;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Longer than the longest long poll that stock clients ask for.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -47,25 +43,11 @@ pub struct BrokerQueues {
     pub writable: u32,
 }
 
-/// Opens a socket to `host:port`, where an IPv6 host may lack its brackets, as in routes.
-pub fn dial(address: &str) -> Result<TcpStream, ClientError> {
-    let connect = || {
-        let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
-        for candidate in address.to_socket_addrs()? {
-            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
-        }
-        outcome
-    };
-    let stream = connect().map_err(|source| ClientError::Connect { address: address.to_owned(), source })?;
-    stream.set_nodelay(true)?;
-    Ok(stream)
-}
-
 #[derive(Debug)]
 pub struct Client {
     pub format: Format,
     pub credentials: Option<Credentials>,
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Stream>,
     last_opaque: i32,
     frame: Vec<u8>,
     decoder: Decoder,
@@ -73,13 +55,14 @@ pub struct Client {
 
 impl Client {
     pub fn connect(address: &str) -> Result<Self, ClientError> {
-        let stream = dial(address)?;
-        stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
-        stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
-        let stream = BufReader::new(stream);
+        Self::connect_with(&Dialer::default(), address)
+    }
+
+    pub fn connect_with(dialer: &Dialer, address: &str) -> Result<Self, ClientError> {
+        let stream = BufReader::new(dialer.dial(address)?);
         Ok(Self {
             format: Format::Json,
-            credentials: None,
+            credentials: dialer.credentials.clone(),
             stream,
             last_opaque: 0,
             frame: Vec::new(),
@@ -88,7 +71,7 @@ impl Client {
     }
 
     pub fn socket(&self) -> &TcpStream {
-        self.stream.get_ref()
+        self.stream.get_ref().socket()
     }
 
     /// Sends a request without waiting, and returns the `opaque` that its reply will carry.
@@ -100,6 +83,7 @@ impl Client {
             self.frame = credentials.sign(&self.frame)?;
         }
         self.stream.get_mut().write_all(&self.frame)?;
+        self.stream.get_mut().flush()?;
         Ok(self.last_opaque)
     }
 
@@ -184,6 +168,11 @@ impl Client {
             ..UpdateTopic::default()
         };
         self.call(request::UPDATE_AND_CREATE_TOPIC, &fields, &[]).map(drop)
+    }
+
+    /// Deletes a topic and its messages from a broker.
+    pub fn delete_topic(&mut self, topic: &str) -> Result<(), ClientError> {
+        self.call(request::DELETE_TOPIC_IN_BROKER, &OfTopic { topic }, &[]).map(drop)
     }
 
     /// The offset of a queue's oldest message.

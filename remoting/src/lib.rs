@@ -10,6 +10,7 @@ pub mod batch;
 pub mod bodies;
 pub mod client;
 pub mod code;
+pub mod dial;
 pub mod fields;
 pub mod frame;
 mod header;

@@ -205,8 +205,14 @@ impl<'a> Record<'a> {
         assert!(out.is_empty(), "clients walk the fields, so a record has no padding");
     }
 
+    /// The record that starts `bytes`.
     #[inline]
-    pub fn decode(reader: &mut Reader<'a>) -> Result<Self, RecordError> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, RecordError> {
+        Self::decode(&mut Reader::new(bytes))
+    }
+
+    #[inline]
+    fn decode(reader: &mut Reader<'a>) -> Result<Self, RecordError> {
         let _size = reader.u32()?;
         let long_topic = match reader.u32()? {
             MAGIC_SHORT_TOPIC => false,

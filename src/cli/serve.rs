@@ -9,8 +9,9 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use hypergol_shards::host::PAGE_BYTES;
 use hypergol_shards::{Flush, Retention};
+use hypergol_tuning::CoreList;
 
-use crate::server::resources::{self, CoreList};
+use crate::server::resources;
 use crate::server::settings::{Advertise, MAX_DELAY, MIN_MEMORY_PER_CORE, SEGMENT_SIZES, Settings};
 use crate::server::tls::Tls;
 
@@ -30,6 +31,9 @@ pub struct Args {
     /// The cores to run on, such as 0-3,8 [default: all that the cpuset and CPU quota allow]
     #[arg(long, value_name = "LIST")]
     cores: Option<CoreList>,
+    /// How long an idle core polls before it sleeps. It trades CPU for latency, on cores that run nothing else
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = spin_time)]
+    spin: Duration,
     /// The budget for buffers and caches [default: a quarter of the memory limit, up to 512MiB a core]
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
@@ -107,6 +111,12 @@ fn retention_time(text: &str) -> anyhow::Result<Duration> {
     Ok(time)
 }
 
+fn spin_time(text: &str) -> anyhow::Result<Duration> {
+    let time = humantime::parse_duration(text)?;
+    ensure!(time <= Duration::from_secs(1), "it must be at most 1s");
+    Ok(time)
+}
+
 fn segment_size(text: &str) -> anyhow::Result<ByteSize> {
     let size: ByteSize = text.parse().map_err(anyhow::Error::msg)?;
     ensure!(
@@ -155,6 +165,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     crate::server::run(Settings {
         data: args.data,
         cores,
+        spin: args.spin,
         memory,
         flush: match args.flush {
             FlushMode::Sync => Flush::Sync,

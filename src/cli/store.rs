@@ -90,7 +90,7 @@ impl Command {
                 "nothing was changed"
             );
         }
-        runtime::executor(None)?.run(findings.repair())?;
+        runtime::executor(None, Duration::ZERO)?.run(findings.repair())?;
         Ok(writeln!(out, "repaired")?)
     }
 }

@@ -174,6 +174,7 @@ impl Connection {
             self.last_read.set(now);
             self.is_sending.set(false);
             self.handle_frames(core, &mut frames).await?;
+            core.courtesy.offer();
             input.keep(&frames);
             self.budget.frames.set(&self.parts.frame, input.held_bytes());
             if frames.len() < read_len {
@@ -229,6 +230,7 @@ impl Connection {
 
     /// Handles the whole frames, and leaves the rest in `frames`.
     async fn handle_frames(self: &Rc<Self>, core: &Core, frames: &mut Bytes) -> Result<(), FrameError> {
+        let mut is_shared = true;
         loop {
             let (handled, outcome) = handlers::handle_frames(core, self, frames);
             frames.advance(handled);
@@ -237,7 +239,9 @@ impl Connection {
             // Later requests wait for this one, so a topic's creation cannot reorder its first sends.
             let Some(errand) = outcome? else { return Ok(()) };
             // A copy, so that the wait pins no shared buffer.
-            *frames = Bytes::copy_from_slice(frames);
+            if std::mem::take(&mut is_shared) {
+                *frames = Bytes::copy_from_slice(frames);
+            }
             frames.advance(errand.run(core, self).await);
         }
     }

@@ -21,6 +21,7 @@ use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use hypergol_shards::uring::{Folder, SystemClock};
 use hypergol_shards::{Completion, Config, Outbox, Outcome, Request, ShardId, Signal, Ticket, first_of};
+use hypergol_tuning::Courtesy;
 
 use self::budget::Budget;
 pub use self::connection::{Connection, Service};
@@ -61,6 +62,7 @@ pub struct Core {
     budget: Rc<Budget>,
     pub scratch: RefCell<Scratch>,
     pub parcels: RefCell<Parcels>,
+    courtesy: Courtesy,
     draining: Cell<bool>,
     connection_closed: Signal,
 }
@@ -87,13 +89,13 @@ pub async fn run(
     let core = Rc::new(Core {
         id,
         budget: Rc::new(Budget::new(&node.settings)),
-
         node,
         shards,
         connections: RefCell::default(),
         connections_ever: Cell::new(0),
         scratch: RefCell::default(),
         parcels: RefCell::default(),
+        courtesy: Courtesy::default(),
         draining: Cell::new(false),
         connection_closed: Signal::default(),
     });
@@ -191,6 +193,7 @@ impl Core {
         self.send_parcels();
         touched.drain(..).for_each(|connection| connection.flush());
         self.budget.wake_some();
+        self.courtesy.offer();
     }
 
     /// Hands the gathered requests to their shards. Each path is first in, first out, so one

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hypergol_remoting::code::response;
 use hypergol_remoting::headers::{QueryMessage, QueryReply, ViewMessage};
-use hypergol_remoting::reader::Reader;
 use hypergol_remoting::record::Record;
 use hypergol_shards::uring::wall_ms;
 use hypergol_shards::{KeyKind, KeyQuery, MAX_FOUND_BYTES, Outcome, Request};
@@ -20,7 +19,7 @@ const MAX_MESSAGES: usize = 64;
 
 /// For a record that a shard has handed over.
 pub(super) fn decode(record: &[u8]) -> Record<'_> {
-    Record::decode(&mut Reader::new(record)).expect("shards hand over only records that they have checked")
+    Record::parse(record).expect("shards hand over only records that they have checked")
 }
 
 /// The outcome of a [`Request::Fetch`], if the client may read it.

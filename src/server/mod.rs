@@ -56,7 +56,7 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     if settings.memory < HUGE_PAGES_FROM_MEMORY_PER_CORE * settings.cores.len() as u64 {
         rustix::thread::disable_transparent_huge_pages(true)?;
     }
-    let executor = runtime::executor(None)?;
+    let executor = runtime::executor(None, Duration::ZERO)?;
     let folder = DataFolder::lock(&settings.data)?;
     let listeners = Listeners::bind(&mut settings)?;
     executor.run(serve(settings, &folder, listeners))
@@ -155,7 +155,7 @@ impl Cores {
                 })
                 .collect::<anyhow::Result<Vec<_>>>()?;
             let run = move || {
-                let outcome = runtime::executor(Some(cpu))
+                let outcome = runtime::executor(Some(cpu), node.settings.spin)
                     .and_then(|executor| executor.run(core::run(id, node, shards, inbox, report.clone())));
                 if outcome.is_err() {
                     let _ = report.unbounded_send(outcome);

@@ -1,35 +1,14 @@
 //! The cores and the memory that this process may use.
 
-use std::collections::BTreeSet;
 use std::path::Path;
-use std::str::FromStr;
 use std::{fs, thread};
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use hypergol_shards::ShardId;
+use hypergol_tuning::CoreList;
 
 const DEFAULT_MEMORY_PER_CORE: ByteSize = ByteSize::mib(512);
-
-/// Cores in the kernel's list format, such as `0-3,8`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct CoreList(BTreeSet<usize>);
-
-impl FromStr for CoreList {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut cores = BTreeSet::new();
-        for part in text.split(',') {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            match (first.trim().parse::<u16>(), last.trim().parse::<u16>()) {
-                (Ok(first), Ok(last)) if first <= last => cores.extend(usize::from(first)..=last.into()),
-                _ => return Err("expected core numbers and rising ranges, such as 0-3,8"),
-            }
-        }
-        Ok(Self(cores))
-    }
-}
 
 pub fn choose_cores(asked: Option<CoreList>) -> anyhow::Result<Vec<usize>> {
     let allowed = core_affinity::get_core_ids().context("cannot read this process's CPU affinity")?;
@@ -74,12 +53,6 @@ fn cgroup_memory_limit(root: &Path, membership: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn core_lists_take_ranges_and_spaces() {
-        assert_eq!("8, 0-2,1".parse(), Ok(CoreList([0, 1, 2, 8].into())));
-        assert!(["", "3-1", "a", "1,", "0-99999999"].iter().all(|text| text.parse::<CoreList>().is_err()));
-    }
 
     #[test]
     fn the_lowest_limit_up_the_tree_counts_in_both_cgroup_versions() {

@@ -1,5 +1,7 @@
 //! Starting glommio executors.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 
@@ -12,7 +14,8 @@ const REFUSED: &str = "cannot start io_uring, which needs Linux 5.11 or later. I
     kernel.io_uring_disabled to 0, and `ulimit -l` to 8192 or more";
 
 /// An executor on the calling thread, which it pins to `cpu` if that is given.
-pub fn executor(cpu: Option<usize>) -> anyhow::Result<LocalExecutor> {
-    let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed));
+pub fn executor(cpu: Option<usize>, spin: Duration) -> anyhow::Result<LocalExecutor> {
+    let builder =
+        LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed)).spin_before_park(spin);
     builder.io_memory(POOL_BYTES).ring_depth(RING_DEPTH).make().map_err(std::io::Error::from).context(REFUSED)
 }

@@ -21,6 +21,7 @@ pub const SEGMENT_SIZES: RangeInclusive<ByteSize> = ByteSize::mib(16)..=ByteSize
 pub struct Settings {
     pub data: PathBuf,
     pub cores: Vec<usize>,
+    pub spin: Duration,
     pub memory: ByteSize,
     pub flush: Flush,
     pub segment_size: ByteSize,

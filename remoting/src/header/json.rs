@@ -13,7 +13,7 @@ pub(crate) fn decode(header: &[u8], parsed: &mut Parsed) -> Result<Head, FrameEr
     let mut parser = Parser { header, at: 0, parsed };
     let mut has_more = parser.open_object()?;
     while has_more {
-        let key = parser.key()?;
+        let key = parser.head_key()?;
         match parser.parsed.text(header, key) {
             b"code" => code = Some(parser.integer()?),
             b"version" => head.version = parser.integer()?,
@@ -103,6 +103,26 @@ impl Parser<'_> {
         self.require(b':', "a colon").map(|()| key)
     }
 
+    /// A key that is guessed needs no search for its end, and the next step need not wait for one.
+    #[inline(always)]
+    fn head_key(&mut self) -> Result<Span, FrameError> {
+        let rest = &self.header[self.at..];
+        let guess = |key: &[u8]| rest.starts_with(key).then_some(key.len());
+        let len = match rest.get(1) {
+            Some(b'c') => guess(br#""code":"#),
+            Some(b'e') => guess(br#""extFields":"#),
+            Some(b'f') => guess(br#""flag":"#),
+            Some(b'l') => guess(br#""language":"#),
+            Some(b'o') => guess(br#""opaque":"#),
+            Some(b's') => guess(br#""serializeTypeCurrentRPC":"#),
+            Some(b'v') => guess(br#""version":"#),
+            _ => None,
+        };
+        let Some(len) = len else { return self.key() };
+        self.at += len;
+        Ok(Span::new(self.at - len + 1, self.at - 2))
+    }
+
     /// False means that the object has ended.
     #[inline(always)]
     fn next_member(&mut self) -> Result<bool, FrameError> {
@@ -189,6 +209,11 @@ impl Parser<'_> {
     #[inline(always)]
     fn rest_of_string(&mut self) -> Result<Span, FrameError> {
         let start = self.at;
+        // Half of a send's values are one digit.
+        if let [b'0'..=b'9', b'"', ..] = self.header[start..] {
+            self.at += 2;
+            return Ok(Span::new(start, start + 1));
+        }
         if self.plain_run()? {
             Ok(Span::new(start, self.at - 1))
         } else {

@@ -266,7 +266,7 @@ impl<'a> StoredRecord<'a> {
 
     /// The held message that a [`Kind::RELEASED`] record ends, unless the record is damaged.
     pub fn released_id(&self) -> Option<LogPosition> {
-        Some(Handle(Record::decode(&mut Reader::new(self.intact()?)).ok()?.origin.prepared_offset).position())
+        Some(Handle(Record::parse(self.intact()?).ok()?.origin.prepared_offset).position())
     }
 }
 

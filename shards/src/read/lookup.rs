@@ -41,7 +41,7 @@ impl Lookup<'_> {
         else {
             return Ok(None);
         };
-        let claim = Record::decode(&mut Reader::new(&bytes)).ok().and_then(|record| {
+        let claim = Record::parse(&bytes).ok().and_then(|record| {
             let topic = self.catalog.topic(str::from_utf8(record.topic).ok()?)?.id;
             let queue = self.queues.get(QueueKey { topic, queue: record.queue_id.try_into().ok()? });
             (queue.min_offset()..queue.max_offset()).contains(&record.queue_offset).then_some((
@@ -150,7 +150,7 @@ impl KeySearch {
     }
 
     fn matches(&self, message: &Verified) -> bool {
-        let Ok(record) = Record::decode(&mut Reader::new(&message.bytes)) else { return false };
+        let Ok(record) = Record::parse(&message.bytes) else { return false };
         let (key, value) = (&self.query.key[..], |name| properties::get(record.properties, name));
         message.topic == self.query.topic
             && match self.query.kind {

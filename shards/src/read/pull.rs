@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use hypergol_remoting::reader::Reader;
 use hypergol_remoting::record::Record;
 
 use super::blocks::Grain;
@@ -145,8 +144,7 @@ impl PullState {
                 let damaged = Stall::Damaged { offset: self.next, position: Some(extent.position) };
                 let record = caches.record(extent, Grain::Coarse)?.ok_or(damaged)?;
                 if let Filter::Sql(selector) = &self.filter
-                    && !selector
-                        .matches(Record::decode(&mut Reader::new(&record)).or(Err(damaged))?.properties)
+                    && !selector.matches(Record::parse(&record).or(Err(damaged))?.properties)
                 {
                     self.rejected_bytes += record.len();
                 } else {

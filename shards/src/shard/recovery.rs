@@ -5,7 +5,6 @@
 
 use std::collections::HashSet;
 
-use hypergol_remoting::reader::Reader;
 use hypergol_remoting::record::Record;
 
 use super::state::State;
@@ -91,7 +90,7 @@ async fn index_segment<D: Disk>(
 fn index_batch(batch: &Batch, base: LogPosition, state: &mut State, path: impl Fn() -> String) {
     for stored in batch.records().filter(|stored| stored.label.kind.is_in_queue()) {
         let Some(queue) = state.queues.get_or_create(stored.label.queue, &state.catalog) else { continue };
-        let record = stored.intact().and_then(|bytes| Record::decode(&mut Reader::new(bytes)).ok());
+        let record = stored.intact().and_then(|bytes| Record::parse(bytes).ok());
         let offset = stored.label.number;
         if record.is_none() {
             tracing::error!(

@@ -10,7 +10,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use foldhash::fast::FixedState;
 use hypergol_remoting::properties;
-use hypergol_remoting::reader::Reader;
 use hypergol_remoting::record::{Origin, Record, sys_flag};
 
 use super::state::State;
@@ -211,7 +210,7 @@ impl State {
     }
 
     fn act(&mut self, held: Held, action: Action, bytes: Bytes, now: Now) {
-        let record = Record::decode(&mut Reader::new(&bytes)).expect("we wrote it, and its checksum holds");
+        let record = Record::parse(&bytes).expect("we wrote it, and its checksum holds");
         let has = |name: &[u8], value: &[u8]| properties::get(record.properties, name) == Some(value);
         match action {
             Action::Fire => self.deliver(Ticket::NOBODY, held, &record, &bytes),

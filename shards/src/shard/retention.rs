@@ -116,6 +116,10 @@ impl<D: Disk, C: Clock> Shard<D, C> {
 
     /// False if that is not worth doing, or cannot be done now.
     async fn make_expendable(&self, segment: Summary) -> bool {
+        // An earlier try may still have copies on their way, which must not be made again.
+        if !self.wait_for_writer(|state| !state.is_carrying()).await {
+            return false;
+        }
         let mut held_bytes = 0;
         self.for_each_held_in(segment, |_, _, len| held_bytes += len).await;
         let has_expired = self.config.retention.has_expired(&segment, self.clock.now());

@@ -5,14 +5,12 @@ use std::io::{self, BufRead, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, ensure};
-use hypergol_bench::OutputFormat;
+use hypergol_bench::{OutputFormat, Remote};
 use hypergol_remoting::code::request;
 use hypergol_remoting::fields::ShortKeys;
 use hypergol_remoting::headers::{SendMessage, SendReply, TEMPLATE_TOPIC};
 use hypergol_remoting::properties;
 use hypergol_shards::uring::wall_ms;
-
-use crate::cli::Remote;
 
 /// What stock producers ask for when their send creates the topic.
 const NEW_TOPIC_QUEUES: u32 = 4;

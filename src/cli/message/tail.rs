@@ -6,14 +6,13 @@ use std::thread;
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
-use hypergol_bench::OutputFormat;
+use hypergol_bench::{OutputFormat, Remote};
 use hypergol_remoting::client::{BrokerQueues, ClientError};
 use hypergol_remoting::code::{request, response};
 use hypergol_remoting::headers::{PullMessage, PullReply};
 use hypergol_remoting::record::records;
 
 use super::show;
-use crate::cli::Remote;
 
 const RECENT_PER_QUEUE: i64 = 10;
 

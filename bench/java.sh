@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Apache RocketMQ as the rival of `hypergol bench compare`. docs/bench.md has the verbs and variables.
+# JAVA_TUNING adds JVM flags in place of the collector's, and BROKER_TUNING adds lines to broker.conf.
+set -euo pipefail
+
+java_folder=$(dirname "$(realpath "$0")")/../tests/java
+# The heap and collector of Apache's own start script, at half its size.
+collector='-XX:+UseG1GC -XX:G1HeapRegionSize=16m -XX:G1ReservePercent=25 -XX:InitiatingHeapOccupancyPercent=30'
+jvm="-Xms4g -Xmx4g -XX:+AlwaysPreTouch ${JAVA_TUNING:-$collector}"
+read -ra keys <<<"flushDiskType=${FLUSH^^}_FLUSH enablePropertyFilter=true diskMaxUsedSpaceRatio=95 ${BROKER_TUNING:-}"
+tls='' secrets=()
+if [[ -v ACCESS_KEY ]]; then
+  tls="-Dtls.test.mode.enable=false -Dtls.server.certPath=$TLS_CERT -Dtls.server.keyPath=$TLS_KEY"
+  auth=org.apache.rocketmq.auth
+  keys+=(authenticationEnabled=true authorizationEnabled=true
+    "authenticationMetadataProvider=$auth.authentication.provider.LocalAuthenticationMetadataProvider"
+    "authorizationMetadataProvider=$auth.authorization.provider.LocalAuthorizationMetadataProvider")
+  secrets=("initAuthenticationUser={\"username\":\"$ACCESS_KEY\",\"password\":\"$SECRET_KEY\"}"
+    "innerClientAuthenticationCredentials={\"accessKey\":\"$ACCESS_KEY\",\"secretKey\":\"$SECRET_KEY\"}")
+fi
+
+example() {
+  exec java -Xms1g -Xmx1g -XX:+UseParallelGC "-Duser.home=$DATA/clients" -cp "$("$java_folder/classpath.sh" example 5.5.0)" \
+    "org.apache.rocketmq.example.benchmark.$1" -n "127.0.0.1:$NAMESRV_PORT" -t "$TOPIC" "${@:2}"
+}
+
+case $1 in
+describe) echo "Apache RocketMQ 5.5.1 on $(java --version | sed -n 1p): $jvm waitTimeMillsInSendQueue=3000 ${keys[*]}" ;;
+serve)
+  JAVA_FLAGS="-Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 $tls" \
+    taskset -c "$LOAD_CORES" "$java_folder/rocketmq.sh" namesrv "$DATA" "$NAMESRV_PORT" &
+  JAVA_FLAGS="$jvm $tls" exec "$java_folder/rocketmq.sh" broker "$DATA" "$NAMESRV_PORT" "$PORT" "${keys[@]}" "${secrets[@]}"
+  ;;
+produce) example Producer ;;
+consume) example Consumer -g "$TOPIC" ;;
+*)
+  echo "usage: $0 describe|serve|produce|consume" >&2
+  exit 2
+  ;;
+esac
