@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -16,6 +17,12 @@ use crate::signature::Credentials;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than the longest long poll that stock clients ask for.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// For both ends of TLS.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds in seconds")]
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 /// How to reach the servers of one cluster.
 #[derive(Debug, Clone, Default)]
@@ -34,7 +41,7 @@ impl Dialer {
         if roots.is_empty() {
             return Err(io::Error::other("it holds no PEM certificate"));
         }
-        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let builder = ClientConfig::builder_with_provider(crypto());
         let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
         self.tls = Some(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()));
         Ok(())

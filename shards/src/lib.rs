@@ -7,6 +7,7 @@
 #![allow(async_fn_in_trait)]
 
 pub mod catalog;
+mod detour;
 mod error;
 pub mod filter;
 mod held;

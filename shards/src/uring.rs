@@ -1,5 +1,6 @@
 //! The real disk and clock: direct I/O through the glommio executor of the calling core.
 
+use std::cell::Cell;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -9,6 +10,7 @@ use bytes::Bytes;
 use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
 use rustix::fs::OFlags;
 
+use crate::detour::Detour;
 use crate::host::{Access, Clock, Disk, File, Now, PAGE_BYTES};
 
 /// Memory aligned for direct I/O. It starts with arbitrary contents, so fill every byte.
@@ -88,16 +90,19 @@ impl Disk for Folder {
 
     async fn open(&self, name: &str, access: Access) -> io::Result<DirectFile> {
         let writes = access != Access::Read;
-        let flags = if access == Access::WriteThrough { OFlags::DSYNC } else { OFlags::empty() };
-        let mut options = OpenOptions::new();
-        options.read(true).write(writes).create(writes).mode(0o600).custom_flags(flags.bits() as i32);
-        let file = options.dma_open(self.0.join(name)).await?;
+        let open = async |flags: OFlags| {
+            let mut options = OpenOptions::new();
+            options.read(true).write(writes).create(writes).mode(0o600).custom_flags(flags.bits() as i32);
+            options.dma_open(self.0.join(name)).await
+        };
+        let file = open(OFlags::empty()).await?;
         if !PAGE_BYTES.is_multiple_of(file.alignment()) {
             let cause =
                 format!("{}: sectors larger than {PAGE_BYTES} bytes are not supported", self.path(name));
             return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
         }
-        Ok(DirectFile(file))
+        let through = if access == Access::WriteThrough { Some(open(OFlags::DSYNC).await?) } else { None };
+        Ok(DirectFile { file, through })
     }
 
     async fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -116,43 +121,64 @@ impl Disk for Folder {
 }
 
 #[derive(Debug)]
-pub struct DirectFile(DmaFile);
+pub struct DirectFile {
+    file: DmaFile,
+    /// The same with `O_DSYNC`, if each write must be durable.
+    through: Option<DmaFile>,
+}
+
+thread_local! {
+    /// It is the core's, so that it outlasts a segment.
+    static DETOUR: Cell<Detour> = Cell::default();
+}
+
+async fn write_all(file: &DmaFile, at: u64, buffer: IoBuffer) -> io::Result<Bytes> {
+    let shared = Rc::new(buffer.0);
+    let written = file.write_rc_at(Rc::clone(&shared), at).await?;
+    if written < shared.len() {
+        let cause = format!("wrote {written} of {} bytes to {:?}", shared.len(), file.path());
+        return Err(io::Error::new(io::ErrorKind::WriteZero, cause));
+    }
+    let buffer = Rc::into_inner(shared).expect("a finished write lets go of its buffer");
+    Ok(Bytes::from_owner(IoBuffer(buffer)))
+}
 
 impl File for DirectFile {
     fn alignment(&self) -> u64 {
-        self.0.alignment()
+        self.file.alignment()
     }
 
     async fn size(&self) -> io::Result<u64> {
-        Ok(self.0.file_size().await?)
+        Ok(self.file.file_size().await?)
     }
 
     async fn allocate(&self, len: u64) -> io::Result<()> {
-        Ok(self.0.pre_allocate(len, false).await?)
+        Ok(self.file.pre_allocate(len, false).await?)
     }
 
     async fn truncate(&self, len: u64) -> io::Result<()> {
-        Ok(self.0.truncate(len).await?)
+        Ok(self.file.truncate(len).await?)
     }
 
     async fn read(&self, at: u64, len: usize) -> io::Result<Bytes> {
         // The result may sit in the executor's pool, which other cores must not free into.
-        Ok(Bytes::copy_from_slice(&self.0.read_at_aligned(at, len).await?))
+        Ok(Bytes::copy_from_slice(&self.file.read_at_aligned(at, len).await?))
     }
 
     async fn write(&self, at: u64, buffer: IoBuffer) -> io::Result<Bytes> {
-        let shared = Rc::new(buffer.0);
-        let written = self.0.write_rc_at(Rc::clone(&shared), at).await?;
-        if written < shared.len() {
-            let cause = format!("wrote {written} of {} bytes to {:?}", shared.len(), self.0.path());
-            return Err(io::Error::new(io::ErrorKind::WriteZero, cause));
+        let Some(through) = &self.through else { return write_all(&self.file, at, buffer).await };
+        let start = Instant::now();
+        if DETOUR.get().is_taken(start) {
+            let bytes = write_all(&self.file, at, buffer).await?;
+            return self.sync().await.map(|()| bytes);
         }
-        let buffer = Rc::into_inner(shared).expect("a finished write lets go of its buffer");
-        Ok(Bytes::from_owner(IoBuffer(buffer)))
+        let bytes = write_all(through, at, buffer).await?;
+        DETOUR.set(DETOUR.get().after_write(start, Instant::now()));
+        Ok(bytes)
     }
 
     async fn sync(&self) -> io::Result<()> {
-        Ok(self.0.fdatasync().await?)
+        Ok(self.file.fdatasync().await?)
     }
 }
 

@@ -8,6 +8,7 @@ mod connection;
 mod input;
 mod node;
 mod output;
+mod parcels;
 mod transport;
 
 use std::cell::{Cell, RefCell};
@@ -20,38 +21,18 @@ use futures::channel::mpsc;
 use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use hypergol_shards::uring::{Folder, SystemClock};
-use hypergol_shards::{Completion, Config, Outbox, Outcome, Request, ShardId, Signal, Ticket, first_of};
+use hypergol_shards::{Completion, Config, Outbox, Outcome, ShardId, Signal, Ticket, first_of};
 use hypergol_tuning::Courtesy;
 
 use self::budget::Budget;
 pub use self::connection::{Connection, Service};
 pub use self::node::{ClientId, CoreId, Inbox, Mail, Node};
 pub use self::output::Output;
+use self::parcels::Parcels;
 use crate::handlers::{self, Scratch};
 
 type Shard = hypergol_shards::Shard<Folder, SystemClock>;
 type Report = mpsc::UnboundedSender<anyhow::Result<()>>;
-
-/// Requests on their way to shards, gathered so that each shard gets them in one hand-over.
-#[derive(Default)]
-pub struct Parcels {
-    by_shard: Vec<Vec<(Ticket, Request)>>,
-    filled: Vec<ShardId>,
-}
-
-impl Parcels {
-    #[inline]
-    pub fn push(&mut self, shard: ShardId, ticket: Ticket, request: Request) {
-        let number = usize::from(shard.0);
-        if number >= self.by_shard.len() {
-            self.by_shard.resize_with(number + 1, Vec::new);
-        }
-        if self.by_shard[number].is_empty() {
-            self.filled.push(shard);
-        }
-        self.by_shard[number].push((ticket, request));
-    }
-}
 
 pub struct Core {
     id: CoreId,
@@ -199,14 +180,13 @@ impl Core {
     /// Hands the gathered requests to their shards. Each path is first in, first out, so one
     /// connection's requests reach a queue in the order in which they arrived.
     fn send_parcels(&self) {
-        let parcels = &mut *self.parcels.borrow_mut();
-        for id in parcels.filled.drain(..) {
-            let parcel = &mut parcels.by_shard[usize::from(id.0)];
-            match self.shards.get(&id) {
-                Some(shard) => shard.submit(parcel.drain(..)),
-                None => self.node.post(self.node.core_of(id), Mail::Requests(id, hand_over(parcel))),
+        self.parcels.borrow_mut().send(|id, parcel| match self.shards.get(&id) {
+            Some(shard) => shard.submit(parcel.drain(..)),
+            None => {
+                parcels::pack_for_another_core(parcel);
+                self.node.post(self.node.core_of(id), Mail::Requests(id, hand_over(parcel)));
             }
-        }
+        });
     }
 
     fn forget_connection(&self, id: ClientId) {

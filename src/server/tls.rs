@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -27,11 +26,6 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
         .with_context(|| format!("cannot read a PEM certificate from {}", path.display()))
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds in seconds")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
 impl Tls {
     /// With `client_ca`, a client must show a certificate that it has signed.
     pub fn load(
@@ -40,7 +34,7 @@ impl Tls {
         client_ca: Option<&Path>,
         allows_plain_text: bool,
     ) -> anyhow::Result<Self> {
-        let provider = provider();
+        let provider = hypergol_remoting::dial::crypto();
         let verifier = match client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {

@@ -1,7 +1,7 @@
 //! Letting the kernel's workers run on a core that never sleeps.
 //!
-//! A durable write ends in a kernel worker on the core that takes the disk's interrupt. The scheduler may
-//! leave that worker waiting behind a busy thread until the next tick, which makes 0.1 ms into 4.
+//! A durable write ends in a kernel worker. The scheduler may leave that worker waiting behind a busy thread
+//! until the next tick, which makes 0.1 ms into 4.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -9,16 +9,20 @@ use std::time::{Duration, Instant};
 const INTERVAL: Duration = Duration::from_micros(20);
 /// No worker takes this long, so the core went to another program.
 const WORKER_LIMIT: Duration = Duration::from_micros(300);
-/// Such a program gets at most this share more than the scheduler would have given it.
-const MOST_GIVEN_AWAY: f64 = 0.1;
+/// Other programs get no more than one part in this many of the core's time by it.
+const SHARE: u32 = 10;
+/// And this much at once, so that a hiccup of the machine does not end the courtesy.
+const BURST: Duration = Duration::from_millis(10);
 
 pub struct Courtesy {
     next: Cell<Instant>,
+    /// When what has been given to other programs will be within their share again.
+    even_at: Cell<Instant>,
 }
 
 impl Default for Courtesy {
     fn default() -> Self {
-        Self { next: Cell::new(Instant::now()) }
+        Self { next: Cell::new(Instant::now()), even_at: Cell::new(Instant::now()) }
     }
 }
 
@@ -26,15 +30,39 @@ impl Courtesy {
     /// Call it between pieces of work. It returns at once unless another thread waits for the core.
     #[inline]
     pub fn offer(&self) {
-        let before = Instant::now();
-        if before >= self.next.get() {
+        let left = Instant::now();
+        if left >= self.next.get() {
             std::thread::yield_now();
-            let away = before.elapsed();
-            self.next.set(before + away + pause_after(away));
+            self.note(left, Instant::now());
         }
+    }
+
+    fn note(&self, left: Instant, back: Instant) {
+        if back - left > WORKER_LIMIT {
+            self.even_at.set(self.even_at.get().max(left) + (back - left).min(BURST) * SHARE);
+        }
+        self.next.set(back + INTERVAL.max((self.even_at.get() - back).saturating_sub(BURST * SHARE)));
     }
 }
 
-fn pause_after(away: Duration) -> Duration {
-    if away > WORKER_LIMIT { away.min(Duration::from_millis(10)).div_f64(MOST_GIVEN_AWAY) } else { INTERVAL }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of ten seconds that goes to a neighbour who takes `turn` whenever it can.
+    fn share_given(turn: Duration) -> f64 {
+        let (courtesy, mut given) = (Courtesy::default(), Duration::ZERO);
+        let start = courtesy.next.get();
+        while courtesy.next.get() - start < Duration::from_secs(10) {
+            courtesy.note(courtesy.next.get(), courtesy.next.get() + turn);
+            given += turn;
+        }
+        given.as_secs_f64() / 10.0
+    }
+
+    #[test]
+    fn a_worker_always_gets_its_turn_and_a_busy_program_only_its_share() {
+        assert!(share_given(INTERVAL) > 0.49);
+        assert!((0.09..0.11).contains(&share_given(Duration::from_millis(3))));
+    }
 }

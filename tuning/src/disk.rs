@@ -46,11 +46,10 @@ impl DiskSpeed {
         let times = (0..SMALL_WRITES).map(|number| {
             let start = Instant::now();
             file.write_all_at(&buffer[..PAGE_BYTES], (number * PAGE_BYTES % len) as u64)?;
-            Ok(start.elapsed().as_secs_f64() * 1e6)
+            Ok(start.elapsed())
         });
-        let mut times = times.collect::<io::Result<Vec<_>>>()?;
-        times.sort_by(f64::total_cmp);
-        let [write_p50_us, write_p99_us] = [50, 99].map(|percent| times[SMALL_WRITES * percent / 100]);
+        let [write_p50_us, write_p99_us] =
+            crate::quantiles_us(times.collect::<io::Result<_>>()?, [0.5, 0.99]);
         Ok(Self { write_p50_us, write_p99_us, write_mb_per_second, read_mb_per_second })
     }
 }

@@ -197,18 +197,9 @@ impl Launched {
         if over_tls {
             dialer.trust(&self.path("cert.pem"))?;
         }
-        Ok(Target {
-            namesrv: format!("127.0.0.1:{}", self.namesrv_port),
-            dialer,
-            broker_pid: self.process.as_ref().map(Process::id),
-            load_cores: self
-                .stage
-                .load_cores
-                .0
-                .iter()
-                .map(|&core| (!self.plan.setup.shares_cores).then_some(core))
-                .collect(),
-        })
+        let cores = self.stage.cores(&self.stage.load_cores, self.plan.setup);
+        let target = Target::new(format!("127.0.0.1:{}", self.namesrv_port), dialer, Some(&cores));
+        Ok(Target { broker_pid: self.process.as_ref().map(Process::id), ..target })
     }
 
     /// Starts one of the rival's benchmark programs against this broker.

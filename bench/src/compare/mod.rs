@@ -14,22 +14,24 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::value_parser;
-use hypergol_tuning::{CoreList, DiskSpeed};
+use hypergol_tuning::{CoreList, DiskSpeed, Jitter};
 use rustix::thread::CpuSet;
 
 use self::contestant::Contestant;
 use self::launch::Stage;
 use self::measure::Sample;
-use self::results::{Comparison, Row};
+use self::results::{Comparison, Probe, Row};
 use self::workloads::{Against, Workload};
 use crate::interrupt;
 use crate::remote::Login;
 use crate::run::Target;
 
 const DISK_PROBE_BYTES: usize = 2 << 30;
+const JITTER_PROBE_TIME: Duration = Duration::from_secs(8);
 /// The workload whose percentiles get a file of their own.
 const HEADLINE: &str = "core/open-loop";
 
@@ -125,17 +127,18 @@ impl Args {
         fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
         let comparison = Comparison::new(names, self.runs, self.shrink)?;
         let mut contest = Contest { comparison, contestants, samples: BTreeMap::new(), has_failed: false };
-        let probe_disk = || {
-            let probe =
-                |stage: &Stage| DiskSpeed::measure(&stage.folder, DISK_PROBE_BYTES / self.shrink as usize);
-            stage.as_ref().map(probe).transpose().context("cannot measure the disk")
+        let probe = || {
+            let Some(stage) = &stage else { return anyhow::Ok(None) };
+            let disk = DiskSpeed::measure(&stage.folder, DISK_PROBE_BYTES / self.shrink as usize);
+            let jitter = Jitter::measure(JITTER_PROBE_TIME / self.shrink);
+            Ok(Some(Probe { disk: disk.context("cannot measure the disk")?, jitter }))
         };
         // After each workload, so that an interrupted comparison keeps what it has.
         let save = |comparison: &Comparison| {
             fs::write(self.out.join("comparison.json"), serde_json::to_vec(comparison)?)
         };
 
-        contest.comparison.disk.extend(probe_disk()?);
+        contest.comparison.probes.extend(probe()?);
         for (number, workload) in (1..).zip(&workloads) {
             eprintln!("{number} of {}: {}", workloads.len(), workload.name);
             if let Some(stage) = &stage {
@@ -144,7 +147,7 @@ impl Args {
             contest.run(workload)?;
             save(&contest.comparison)?;
         }
-        contest.comparison.disk.extend(probe_disk()?);
+        contest.comparison.probes.extend(probe()?);
         save(&contest.comparison)?;
         draw(&contest.comparison, &self.out)?;
         ensure!(!contest.has_failed, "some runs failed or had faults, which the notes name");

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use hypergol_tuning::DiskSpeed;
+use hypergol_tuning::{DiskSpeed, Jitter};
 use serde::{Deserialize, Serialize};
 
 use super::measure::{Measure, Sample};
@@ -23,7 +23,7 @@ pub struct Comparison {
     /// Where the load ran.
     pub machine: Machine,
     /// Before and after, if the brokers ran here.
-    pub disk: Vec<DiskSpeed>,
+    pub probes: Vec<Probe>,
     pub brokers: [String; 2],
     pub runs: u32,
     /// What times and backlogs were divided by.
@@ -40,7 +40,7 @@ impl Comparison {
             hypergol_version: env!("CARGO_PKG_VERSION").into(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             machine: Machine::this()?,
-            disk: Vec::new(),
+            probes: Vec::new(),
             brokers,
             runs,
             shrink,
@@ -54,6 +54,13 @@ impl Comparison {
         anyhow::ensure!(comparison.format_version == FORMAT_VERSION, "another version of hypergol wrote it");
         Ok(comparison)
     }
+}
+
+/// The machine with no broker at work.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Probe {
+    pub disk: DiskSpeed,
+    pub jitter: Jitter,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

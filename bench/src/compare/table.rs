@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::results::{Comparison, Figure, Row};
+use super::results::{Comparison, Figure, Probe, Row};
 
 pub const TEXT_COLUMNS: usize = 2;
 
@@ -54,12 +54,13 @@ pub fn context(comparison: &Comparison) -> Vec<String> {
             machine.kernel
         ),
     ];
-    lines.extend(comparison.disk.iter().zip(["before", "after"]).map(|(disk, when)| {
-        format!(
-            "The disk alone, {when}: a durable 4 KiB write takes {:.0} µs (p99 {:.0}); {:.0} MB/s durable writes, {:.0} MB/s reads.",
-            disk.write_p50_us, disk.write_p99_us, disk.write_mb_per_second, disk.read_mb_per_second
-        )
-    }));
+    for (Probe { disk, jitter }, when) in comparison.probes.iter().zip(["before", "after"]) {
+        lines.push(format!(
+            "The machine alone, {when}: a durable 4 KiB write takes {:.0} µs (p99 {:.0}), the disk writes {:.0} MB/s \
+             and reads {:.0}, and a timer is {:.0} µs late at p99 and {:.0} at p99.9.",
+            disk.write_p50_us, disk.write_p99_us, disk.write_mb_per_second, disk.read_mb_per_second, jitter.p99_us, jitter.p999_us,
+        ));
+    }
     if *shrink > 1 {
         lines.push(format!(
             "Times and backlogs were divided by {shrink}, so these figures are only a first look."

@@ -10,7 +10,9 @@ use lru::LruCache;
 use crate::host::PAGE_BYTES;
 use crate::ids::LogPosition;
 
-const READ_AHEAD_BLOCKS: usize = 4;
+const READ_AHEAD_BLOCKS: usize = 8;
+/// They are wanted this many at a time, so that the device is told of them once.
+const READ_AHEAD_STEP: u32 = 4;
 /// Enough for the largest record. A read uses a block the moment that it has loaded, so it needs no more.
 const MIN_CAPACITY_BYTES: usize = crate::MAX_APPEND_BYTES + (1 << 20);
 
@@ -56,6 +58,10 @@ impl BlockKey {
     #[inline]
     pub fn end(self) -> u64 {
         self.start() + u64::from(self.len)
+    }
+
+    pub(crate) fn len(self) -> usize {
+        self.len as usize
     }
 
     fn next(self) -> Self {
@@ -119,7 +125,7 @@ impl BlockCache {
             && !self.has(key, (end - key.start()) as usize)
             && parts.iter().all(|&(part, len)| self.has(part, len))
         {
-            let mut joined = Vec::with_capacity(key.len as usize);
+            let mut joined = Vec::with_capacity(key.len());
             for (part, len) in parts {
                 let block = self.get(part, len, ahead_limit).expect("just seen");
                 joined.extend_from_slice(&block[key.start.saturating_sub(part.start) as usize..len]);
@@ -134,7 +140,8 @@ impl BlockCache {
 
     fn read_ahead(&mut self, key: BlockKey, limit: u64) {
         let previous = BlockKey { start: key.start.wrapping_sub(key.len), ..key };
-        if self.blocks.peek(&previous).is_some_and(|block| block.used) {
+        let is_sequential = self.blocks.peek(&previous).is_some_and(|block| block.used);
+        if is_sequential && (key.start / key.len).is_multiple_of(READ_AHEAD_STEP) {
             for next in
                 std::iter::successors(Some(key.next()), |key| Some(key.next())).take(READ_AHEAD_BLOCKS)
             {
@@ -167,10 +174,10 @@ impl BlockCache {
 
     fn insert(&mut self, key: BlockKey, bytes: Bytes) {
         if self.blocks.put(key, Block { bytes, used: false }).is_none() {
-            self.used_bytes += key.len as usize;
+            self.used_bytes += key.len();
         }
         while self.used_bytes > self.capacity_bytes {
-            self.used_bytes -= self.blocks.pop_lru().expect("something uses the bytes").0.len as usize;
+            self.used_bytes -= self.blocks.pop_lru().expect("something uses the bytes").0.len();
         }
     }
 }

@@ -49,6 +49,8 @@ pub struct GroupCommit {
     pub open_index_bytes: usize,
     /// When the open segment got its first message.
     pub open_since: Option<Duration>,
+    /// When the last batch with messages was committed, and its length.
+    pub last_batch: Option<(Duration, usize)>,
 }
 
 impl GroupCommit {
@@ -255,6 +257,7 @@ impl State {
         self.checkpoints.on_committed(&batch);
         if !self.commit.runs.is_empty() {
             self.commit.open_since.get_or_insert(now);
+            self.commit.last_batch = Some((now, batch.bytes.len()));
             self.caches.tail.push(batch.position, batch.bytes);
         }
         self.commit.held.sort_unstable_by_key(|held| held.id);

@@ -1,9 +1,10 @@
 //! The loop that fills the block cache.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures::stream::{self, StreamExt};
@@ -13,10 +14,13 @@ use super::{Phase, Shard};
 use crate::host::{Access, Clock, Disk, File, PAGE_BYTES};
 use crate::index::file::{self as index_file, Summary};
 use crate::log::segment;
-use crate::read::blocks::{BlockKey, FileKey};
+use crate::read::blocks::{BlockKey, FileKey, Grain};
 
-/// Few, so that a backlog being drained leaves the device's queue short for the log's writes.
-const CONCURRENT_LOADS: usize = 4;
+const CONCURRENT_LOADS: usize = 8;
+/// Cold reads rank below writes for this long after a message was written.
+const YIELD_TO_WRITES_FOR: Duration = Duration::from_millis(100);
+/// They then get this many times the last batch at once, so that a consumer can still catch up with any load.
+const READS_PER_WRITE: usize = 4;
 const OPEN_FILES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 pub type OpenFiles<F> = RefCell<LruCache<FileKey, Rc<F>, foldhash::fast::FixedState>>;
@@ -34,9 +38,13 @@ fn file_name(file: FileKey) -> String {
 
 impl<D: Disk, C: Clock> Shard<D, C> {
     pub(super) async fn load_blocks(&self) {
+        let loading_bytes = Cell::new(0);
         let wanted = stream::repeat(()).then(async |()| {
             loop {
-                if let Some(key) = self.state().caches.blocks.next_wanted() {
+                if self.may_load_beside(loading_bytes.get())
+                    && let Some(key) = self.state().caches.blocks.next_wanted()
+                {
+                    loading_bytes.update(|bytes| bytes + key.len());
                     return key;
                 }
                 self.signals.load.wait().await;
@@ -52,11 +60,20 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             if let Err(error) = &bytes {
                 self.on_unreadable(key.file, error).await;
             }
+            loading_bytes.update(|bytes| bytes - key.len());
             let mut state = self.state();
             state.block_loaded(key, bytes.ok(), self.clock.now().steady);
             self.wake_loops(&state);
         };
         wanted.for_each_concurrent(CONCURRENT_LOADS, load).await;
+    }
+
+    /// What is loaded at once is also served at once, and a send would wait for both the device and the core.
+    fn may_load_beside(&self, loading_bytes: usize) -> bool {
+        self.state().commit.last_batch.is_none_or(|(at, len)| {
+            loading_bytes < (Grain::Coarse as usize).max(READS_PER_WRITE * len)
+                || at + YIELD_TO_WRITES_FOR < self.clock.now().steady
+        })
     }
 
     fn segment_of(&self, (FileKey::Log(base) | FileKey::Index(base)): FileKey) -> Option<Summary> {
