@@ -7,12 +7,17 @@
 use std::time::{Duration, Instant};
 
 const SLOW: Duration = Duration::from_micros(1200);
-const DETOUR: Duration = Duration::from_secs(5);
+/// Of the last eight writes. Fewer are taken for a hiccup of the machine.
+const SLOW_WRITES: u32 = 3;
+const SHORTEST: Duration = Duration::from_millis(125);
+const LONGEST: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Detour {
     /// A bit for each of the last writes with `O_DSYNC`.
     were_slow: u8,
+    /// It doubles while the writes between detours stay slow.
+    length: Duration,
     until: Option<Instant>,
 }
 
@@ -21,11 +26,15 @@ impl Detour {
         self.until.is_some_and(|until| now < until)
     }
 
-    /// Notes a write with `O_DSYNC`. A single slow one is taken for a hiccup.
+    /// Notes a write with `O_DSYNC`.
     pub fn after_write(self, start: Instant, end: Instant) -> Self {
         let is_slow = end - start > SLOW;
-        let until = (is_slow && self.were_slow != 0).then_some(end + DETOUR).or(self.until);
-        Self { were_slow: self.were_slow << 1 | u8::from(is_slow), until }
+        let were_slow = self.were_slow << 1 | u8::from(is_slow);
+        if is_slow && were_slow.count_ones() >= SLOW_WRITES {
+            let length = (2 * self.length).clamp(SHORTEST, LONGEST);
+            return Self { were_slow, length, until: Some(end + length) };
+        }
+        if were_slow == 0 { Self::default() } else { Self { were_slow, ..self } }
     }
 }
 
@@ -34,19 +43,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_takes_two_slow_writes_close_together_and_then_one_to_renew_it() {
+    fn hiccups_cost_little_and_starvation_is_probed_ever_less_often() {
         let now = Instant::now();
-        let after = |detour: Detour, start, times_us: &[u64]| {
-            times_us
-                .iter()
-                .fold(detour, |detour, &us| detour.after_write(start, start + Duration::from_micros(us)))
+        let length_after = |times_us: &[&[u64]]| {
+            let write = |detour: Detour, &us| detour.after_write(now - Duration::from_micros(us), now);
+            let detour = times_us.concat().iter().fold(Detour::default(), write);
+            (0..).take_while(|&ms| detour.is_taken(now + Duration::from_millis(ms))).count()
         };
-        let hiccups = [4000, 90, 90, 90, 90, 90, 90, 90, 90, 4000];
-        assert!(!after(Detour::default(), now, &hiccups).is_taken(now));
-        let (starved, later) = (after(Detour::default(), now, &[4000, 90, 4000]), now + 2 * DETOUR);
-        assert!(starved.is_taken(now) && !starved.is_taken(later));
-        assert!(
-            after(starved, later, &[4000]).is_taken(later) && !after(starved, later, &[90]).is_taken(later)
-        );
+        assert_eq!(length_after(&[&[4000, 4000], &[90; 6], &[4000]]), 0);
+        assert_eq!(length_after(&[&[4000, 90, 4000, 4000]]), 125);
+        assert_eq!(length_after(&[&[4000; 5]]), 500);
+        assert_eq!(length_after(&[&[4000; 50]]), 8000);
+        assert_eq!(length_after(&[&[4000; 50], &[90; 8], &[4000; 3]]), 125);
     }
 }
