@@ -86,7 +86,7 @@ pub trait Value<'a>: Sized {
 }
 
 impl<'a> Value<'a> for &'a [u8] {
-    #[inline]
+    #[inline(always)]
     fn read(key: &'static str, text: Option<&'a [u8]>) -> Result<Self, FieldError> {
         text.ok_or(FieldError::Missing(key))
     }
@@ -98,7 +98,7 @@ impl<'a> Value<'a> for &'a [u8] {
 }
 
 impl<'a> Value<'a> for &'a str {
-    #[inline]
+    #[inline(always)]
     fn read(key: &'static str, text: Option<&'a [u8]>) -> Result<Self, FieldError> {
         str::from_utf8(Value::read(key, text)?).map_err(|_| FieldError::Invalid { key, expected: "UTF-8" })
     }
@@ -111,7 +111,7 @@ impl<'a> Value<'a> for &'a str {
 
 impl Value<'_> for bool {
     /// As in Java, anything but `true` is false.
-    #[inline]
+    #[inline(always)]
     fn read(_: &'static str, text: Option<&[u8]>) -> Result<Self, FieldError> {
         Ok(text.is_some_and(|text| text.eq_ignore_ascii_case(b"true")))
     }
@@ -125,7 +125,7 @@ impl Value<'_> for bool {
 macro_rules! integer_values {
     ($($type:ty: $expected:literal),*) => {$(
         impl Value<'_> for $type {
-            #[inline]
+            #[inline(always)]
             fn read(key: &'static str, text: Option<&[u8]>) -> Result<Self, FieldError> {
                 parse_integer(Value::read(key, text)?).ok_or(FieldError::Invalid { key, expected: $expected })
             }
@@ -142,7 +142,7 @@ integer_values!(i32: "a 32-bit integer", i64: "a 64-bit integer");
 
 impl<'a, T: Value<'a>> Value<'a> for Option<T> {
     /// An empty value counts as absent, as Java's binary decoder has it.
-    #[inline]
+    #[inline(always)]
     fn read(key: &'static str, text: Option<&'a [u8]>) -> Result<Self, FieldError> {
         text.filter(|text| !text.is_empty()).map(|text| T::read(key, Some(text))).transpose()
     }
@@ -156,7 +156,7 @@ impl<'a, T: Value<'a>> Value<'a> for Option<T> {
 }
 
 /// Parses a decimal integer straight from bytes, which spares `str::parse`'s UTF-8 check.
-#[inline]
+#[inline(always)]
 pub fn parse_integer<T: TryFrom<i64>>(text: &[u8]) -> Option<T> {
     let (negative, digits) = text.strip_prefix(b"-").map_or((false, text), |digits| (true, digits));
     // Nineteen digits cannot overflow a u64.
@@ -186,7 +186,7 @@ macro_rules! header {
         }
 
         impl<'a> $crate::fields::FromFields<'a> for $name $(<$life>)? {
-            #[inline]
+            #[inline(always)]
             fn from_fields(
                 fields: impl Iterator<Item = (&'a [u8], &'a [u8])>,
             ) -> Result<Self, $crate::fields::FieldError> {

@@ -162,7 +162,7 @@ impl<'a> Command<'a> {
         self.raw_fields().find(|(found, _)| *found == key.as_bytes()).map(|(_, value)| value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fields<T: FromFields<'a>>(&self) -> Result<T, FieldError> {
         T::from_fields(self.raw_fields())
     }

@@ -30,23 +30,26 @@ pub const WAIT: &[u8] = b"WAIT";
 pub const TRANSACTION_ID: &[u8] = b"__transactionId__";
 
 const NAME_END: u8 = 1;
-const VALUE_END: u8 = 2;
+pub const VALUE_END: u8 = 2;
 
 /// Each name and value. As in Java, an entry that lacks either is dropped.
 #[inline]
 pub fn iter(mut encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    std::iter::from_fn(move || {
-        while !encoded.is_empty() {
-            let len = scan::find(encoded, VALUE_END).unwrap_or(encoded.len());
-            let name_len = scan::find(&encoded[..len], NAME_END).unwrap_or(0);
-            let entry = &encoded[..len];
-            encoded = encoded.get(len + 1..).unwrap_or_default();
-            if name_len > 0 && name_len + 1 < len {
-                return Some((&entry[..name_len], &entry[name_len + 1..]));
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            while !encoded.is_empty() {
+                let len = scan::find(encoded, VALUE_END).unwrap_or(encoded.len());
+                let name_len = scan::find(&encoded[..len], NAME_END).unwrap_or(0);
+                let entry = &encoded[..len];
+                encoded = encoded.get(len + 1..).unwrap_or_default();
+                if name_len > 0 && name_len + 1 < len {
+                    return Some((&entry[..name_len], &entry[name_len + 1..]));
+                }
             }
-        }
-        None
-    })
+            None
+        },
+    )
 }
 
 /// The last value under `name`, which is the one that a client's map keeps.
@@ -55,7 +58,7 @@ pub fn get<'a>(encoded: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     iter(encoded).filter(|(found, _)| *found == name).last().map(|(_, value)| value)
 }
 
-#[inline]
+#[inline(always)]
 pub fn put(out: &mut impl BufMut, name: &[u8], value: &[u8]) {
     out.put_slice(name);
     out.put_u8(NAME_END);

@@ -224,20 +224,33 @@ impl Scratch {
         if out.capacity() < 2 * (sent.len() + 1024) && !out.try_reclaim(PROPERTIES_ARENA_BYTES) {
             *out = BytesMut::with_capacity(PROPERTIES_ARENA_BYTES);
         }
-        let mut marks = Marks::default();
+        let is_ours = |name: &[u8]| {
+            matches!(
+                name,
+                properties::CLUSTER | properties::MSG_REGION | properties::TRACE_ON | properties::POP_CK
+            )
+        };
+        let (mut marks, mut kept_len) = (Marks::default(), 0);
         for (name, value) in properties::iter(sent) {
             match name {
-                properties::CLUSTER | properties::MSG_REGION | properties::TRACE_ON | properties::POP_CK => {
-                    continue;
-                }
                 properties::UNIQ_KEY if value.len() > MAX_UNIQUE_KEY_BYTES => {
                     refuse!(MESSAGE_ILLEGAL, "UNIQ_KEY is longer than {MAX_UNIQUE_KEY_BYTES} bytes");
                 }
-                properties::UNIQ_KEY => *unique_key = UniqueKey::from_slice(value),
+                properties::UNIQ_KEY => {
+                    unique_key.clear();
+                    unique_key.extend_from_slice(value);
+                }
+                _ if is_ours(name) => continue,
                 _ => wishes.note(name, value),
             }
             marks.note(name, value);
-            properties::put(out, name, value);
+            kept_len += name.len() + value.len() + 2;
+        }
+        if kept_len == sent.len() && sent.ends_with(&[properties::VALUE_END]) {
+            out.extend_from_slice(sent);
+        } else {
+            let kept = properties::iter(sent).filter(|(name, _)| !is_ours(name));
+            kept.for_each(|(name, value)| properties::put(out, name, value));
         }
         if unique_key.is_empty() {
             unique_key.resize(32, 0);

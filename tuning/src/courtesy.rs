@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-const INTERVAL: Duration = Duration::from_micros(20);
+const INTERVAL: Duration = Duration::from_micros(40);
 /// No worker takes this long, so the core went to another program.
 const WORKER_LIMIT: Duration = Duration::from_micros(300);
 /// Other programs get no more than one part in this many of the core's time by it.

@@ -24,6 +24,7 @@ use crate::{interrupt, usage};
 const OWN_FLAGS: &str = "--retention-bytes 16GiB";
 const RAM_FOLDER: &str = "/dev/shm";
 const USER: &str = "benchmark";
+const PROBE_TOPIC: &str = "hypergol-bench-probe";
 const START_LIMIT: Duration = Duration::from_mins(5);
 const SETTLE_LIMIT: Duration = Duration::from_secs(30);
 const SETTLE_STEP: Duration = Duration::from_millis(200);
@@ -174,6 +175,7 @@ impl Launched {
         };
         let (start, target) = (Instant::now(), self.target(false)?);
         let mut process = Process::spawn(command.current_dir(&self.home), &self.path("log"))?;
+        let address = format!("127.0.0.1:{}", self.broker_port());
         let mut wait_for = |is_ready: &dyn Fn() -> anyhow::Result<()>| {
             while let Err(error) = is_ready() {
                 process.check()?;
@@ -182,8 +184,10 @@ impl Launched {
             }
             Ok(start.elapsed())
         };
-        let took = wait_for(&|| send_one(target.connect(&format!("127.0.0.1:{}", self.broker_port()))?))?;
+        let took = wait_for(&|| send_one(target.connect(&address)?))?;
         wait_for(&|| target.first_broker().map(drop))?;
+        // Its message, which nobody consumes, would keep retention from making room.
+        target.connect(&address)?.delete_topic(PROBE_TOPIC)?;
         self.process = Some(process);
         Ok(took)
     }
@@ -267,7 +271,7 @@ fn output_of(command: &mut Command) -> anyhow::Result<String> {
 fn send_one(mut broker: Client) -> anyhow::Result<()> {
     let fields = SendMessage {
         producer_group: Some(b"hypergol-bench"),
-        topic: "hypergol-bench-probe",
+        topic: PROBE_TOPIC,
         default_topic: Some(TEMPLATE_TOPIC.as_bytes()),
         default_topic_queues: Some(1),
         ..SendMessage::default()

@@ -156,8 +156,11 @@ impl Parser<'_> {
             return self.rest_of_string().map(Some);
         }
         let start = self.at;
-        let is_bare = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.');
-        self.at += self.header[start..].iter().take_while(is_bare).count();
+        while let Some(b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'-' | b'+' | b'.') =
+            self.header.get(self.at)
+        {
+            self.at += 1;
+        }
         match &self.header[start..self.at] {
             b"" => Err(self.expected("a value")),
             b"null" => Ok(None),
@@ -226,7 +229,7 @@ impl Parser<'_> {
         let start = self.header.len() + self.parsed.unescaped.len();
         let mut closed = false;
         loop {
-            self.parsed.unescaped.extend_from_slice(&self.header[run_start..self.at - 1]);
+            append_short(&mut self.parsed.unescaped, &self.header[run_start..], self.at - 1 - run_start);
             if closed {
                 return Ok(Span::new(start, self.header.len() + self.parsed.unescaped.len()));
             }
@@ -273,6 +276,18 @@ impl Parser<'_> {
     }
 }
 
+/// Appends the first `len` bytes of `source`. A copy of fixed length needs no call, so it takes too much.
+#[inline(always)]
+fn append_short(out: &mut Vec<u8>, source: &[u8], len: usize) {
+    match source.first_chunk::<32>().filter(|chunk| len <= chunk.len()) {
+        Some(chunk) => {
+            out.extend_from_slice(chunk);
+            out.truncate(out.len() - chunk.len() + len);
+        }
+        None => out.extend_from_slice(&source[..len]),
+    }
+}
+
 #[inline]
 pub(crate) fn encode(out: &mut Vec<u8>, head: Head, remark: &str, write_fields: impl FnOnce(&mut Vec<u8>)) {
     let mut digits = itoa::Buffer::new();
@@ -305,7 +320,7 @@ pub(crate) fn encode_field(out: &mut Vec<u8>, key: &str, write_value: impl FnOnc
     out.extend_from_slice(br#"","#);
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn escape(out: &mut Vec<u8>, mut text: &[u8]) {
     while let Some(at) = scan::needs_escape(text) {
         out.extend_from_slice(&text[..at]);

@@ -34,7 +34,7 @@ impl Parsed {
         self.remark = Span::default();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text<'a>(&'a self, header: &'a [u8], span: Span) -> &'a [u8] {
         let (start, end) = (span.start as usize, span.end as usize);
         header.get(start..end).unwrap_or_else(|| &self.unescaped[start - header.len()..end - header.len()])
