@@ -2,11 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use hypergol_remoting::code::request;
-use hypergol_remoting::headers::{DeleteGroup, GetGroup};
+use anyhow::ensure;
+use hypergol_remoting::client::{Client, ClientError};
+use hypergol_remoting::code::{request, response};
+use hypergol_remoting::headers::{DeleteGroup, GetGroup, UpdateConsumerOffset};
 
 use crate::flow::Measured;
 use crate::interrupt;
+use crate::producer::plain_send;
 use crate::scenario::fresh_name;
 use crate::topics::Topics;
 
@@ -23,9 +26,11 @@ pub struct Admin {
 impl Admin {
     pub fn new(topic_count: u32, topics: &mut Topics<'_>) -> anyhow::Result<Self> {
         let (prefix, topic_count) = (fresh_name(), topic_count.max(1));
-        for number in 0..topic_count {
+        let group = &topics.create_group(format!("{prefix}-readers"))?;
+        for topic in (0..topic_count).map(|number| format!("{prefix}-{number}")) {
             interrupt::check()?;
-            topics.create(format!("{prefix}-{number}"), QUEUES)?;
+            topics.create(topic.clone(), QUEUES)?;
+            put_to_use(&mut topics.broker, &topic, group)?;
         }
         Ok(Self { prefix, topic_count, measured: Measured::default() })
     }
@@ -49,4 +54,18 @@ impl Admin {
         broker.call(request::GET_SUBSCRIPTIONGROUP_CONFIG, &GetGroup { group }, &[]).map(|_| lap())?;
         Ok(broker.call(request::DELETE_SUBSCRIPTIONGROUP, &DeleteGroup { group }, &[]).map(|_| lap())?)
     }
+}
+
+/// Gives each queue a message and a consumer offset, since a broker may keep nothing for an unused one.
+fn put_to_use(broker: &mut Client, topic: &str, group: &str) -> anyhow::Result<()> {
+    for queue_id in 0..QUEUES.into() {
+        broker.start(request::SEND_MESSAGE, &plain_send(topic, queue_id), b"in use")?;
+        let commit = UpdateConsumerOffset { group, topic, queue_id, offset: 0 };
+        broker.start(request::UPDATE_CONSUMER_OFFSET, &commit, &[])?;
+    }
+    for _ in 0..2 * QUEUES {
+        let reply = broker.receive()?;
+        ensure!(reply.head.code == response::SUCCESS, ClientError::refused(&reply));
+    }
+    Ok(())
 }

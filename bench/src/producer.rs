@@ -99,6 +99,18 @@ pub struct Producer<'a> {
     pub queue_ends: Vec<u64>,
 }
 
+#[inline]
+pub fn plain_send(topic: &str, queue_id: i32) -> SendMessage<'_> {
+    SendMessage {
+        producer_group: Some(GROUP),
+        topic,
+        default_topic: Some(TEMPLATE_TOPIC.as_bytes()),
+        default_topic_queues: Some(4),
+        queue_id,
+        ..SendMessage::default()
+    }
+}
+
 fn unique_key(prefix: u64, number: u64) -> String {
     format!("{prefix:016X}{number:016X}")
 }
@@ -213,17 +225,12 @@ impl<'a> Producer<'a> {
             self.properties.advance(ledger, is_tagged, deliver_ms)
         };
         let fields = ShortKeys(SendMessage {
-            producer_group: Some(GROUP),
-            topic: load.name(),
-            default_topic: Some(TEMPLATE_TOPIC.as_bytes()),
-            default_topic_queues: Some(4),
-            queue_id: self.part.queue_id(queue),
             sys_flag: if load.kind == Kind::Transactional { sys_flag::TRANSACTION_PREPARED } else { 0 },
             born_ms: (self.epoch + due).as_millis() as i64,
             properties: Some(properties),
             reconsume_times: Some(0),
             batch: is_batch,
-            ..SendMessage::default()
+            ..plain_send(load.name(), self.part.queue_id(queue))
         });
         let head = |code| Head::request(load.header.into(), code, opaque);
         link.requests.push(|out| {

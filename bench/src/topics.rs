@@ -3,7 +3,7 @@
 use anyhow::Context;
 use hypergol_remoting::client::Client;
 use hypergol_remoting::code::request;
-use hypergol_remoting::headers::{DeleteGroup, OfTopic};
+use hypergol_remoting::headers::{DeleteGroup, GetGroup, OfTopic};
 
 use crate::run::Target;
 
@@ -49,6 +49,12 @@ impl<'a> Topics<'a> {
         self.broker.create_topic(&name, queues)?;
         self.created.push(name);
         Ok(())
+    }
+
+    pub fn create_group(&mut self, name: String) -> anyhow::Result<String> {
+        // Both brokers create the group that they are asked about.
+        self.broker.call(request::GET_SUBSCRIPTIONGROUP_CONFIG, &GetGroup { group: &name }, &[])?;
+        Ok(self.groups.push_mut(name).clone())
     }
 
     fn delete_all(&mut self) -> anyhow::Result<()> {

@@ -131,6 +131,11 @@ impl Offsets {
         self.resets.extend(is_reset.then_some((key, Reset::Pending { first_told: None })));
     }
 
+    pub fn remove(&mut self, key: GroupQueue) {
+        self.slots.remove(&key);
+        self.resets.remove(&key);
+    }
+
     pub fn retain(&mut self, is_live: impl Fn(GroupQueue) -> bool) {
         self.slots.retain(|&key, _| is_live(key));
         self.resets.retain(|&key, _| is_live(key));

@@ -1,4 +1,4 @@
-//! `hypergol message` and `hypergol bench`.
+//! `hypergol message`, and the errors of the commands that talk to a broker.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
@@ -78,36 +78,4 @@ fn failures_exit_non_zero_and_say_why() {
     );
     broker.stop();
     assert!(error(&["bench"]).contains("is the broker running there?"));
-}
-
-#[test]
-fn bench_verifies_what_it_sent_in_each_mode() {
-    let broker = Broker::start();
-    let modes: [&[&str]; 5] = [
-        &["--kind", "delayed", "--delay", "200ms"],
-        &["--kind", "transactional", "--lookups", "20"],
-        &[],
-        &["--batch", "8", "--header", "binary"],
-        &["--rate", "100", "--consume", "live", "--in-flight", "1000"],
-    ];
-    let mut stored = 0;
-    for flags in modes {
-        let mut command = hypergol(&[
-            "bench",
-            "-n",
-            &broker.namesrv,
-            "--warmup",
-            "0s",
-            "--duration",
-            "500ms",
-            "--format",
-            "json",
-        ]);
-        let report: Value = serde_json::from_str(&stdout_of(command.args(flags))).unwrap();
-        let mut client = broker.client();
-        let total: i64 = (0..16).map(|queue_id| client.max_offset("hypergol-bench", queue_id).unwrap()).sum();
-        assert!(total > stored && report["verified"] == total - stored, "{report}");
-        assert!(report["sent"]["latency_us"]["p50"].as_f64().unwrap() > 0.0);
-        stored = total;
-    }
 }

@@ -58,6 +58,7 @@ fn requests_get_through_to_a_core_that_is_never_idle() {
         "bench",
         "-n",
         &broker.namesrv,
+        "--topic=flood",
         "--duration",
         "1h",
         "--consume",
@@ -69,7 +70,7 @@ fn requests_get_through_to_a_core_that_is_never_idle() {
     ];
     let mut flood = Process(hypergol(&flood).stdout(Stdio::null()).spawn().unwrap());
     let mut client = broker.with_topic("quiet", 2);
-    eventually("the flood has begun", || client.max_offset("hypergol-bench", 0).unwrap() > 1000);
+    eventually("the flood has begun", || client.max_offset("flood", 0).unwrap() > 1000);
     for number in 0..100 {
         assert_eq!(
             client.send(message("quiet", number % 2, ""), "x").ok().number("queueOffset"),

@@ -6,10 +6,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use hypergol_remoting::client::Client;
 use hypergol_remoting::code::request;
 use hypergol_remoting::dial::Dialer;
-use hypergol_remoting::headers::{SendMessage, TEMPLATE_TOPIC};
 use hypergol_remoting::signature::{Credentials, SecretKey};
 use hypergol_tuning::{CoreList, page_cache};
 use rustix::process::Signal;
@@ -17,6 +15,7 @@ use tempfile::TempDir;
 
 use super::process::Process;
 use super::workloads::{Setup, Workload};
+use crate::producer::plain_send;
 use crate::run::Target;
 use crate::{interrupt, usage};
 
@@ -184,7 +183,10 @@ impl Launched {
             }
             Ok(start.elapsed())
         };
-        let took = wait_for(&|| send_one(target.connect(&address)?))?;
+        let took = wait_for(&|| {
+            let fields = plain_send(PROBE_TOPIC, 0);
+            Ok(target.connect(&address)?.call(request::SEND_MESSAGE, &fields, b"ready?").map(drop)?)
+        })?;
         wait_for(&|| target.first_broker().map(drop))?;
         // Its message, which nobody consumes, would keep retention from making room.
         target.connect(&address)?.delete_topic(PROBE_TOPIC)?;
@@ -266,15 +268,4 @@ fn output_of(command: &mut Command) -> anyhow::Result<String> {
         command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-fn send_one(mut broker: Client) -> anyhow::Result<()> {
-    let fields = SendMessage {
-        producer_group: Some(b"hypergol-bench"),
-        topic: PROBE_TOPIC,
-        default_topic: Some(TEMPLATE_TOPIC.as_bytes()),
-        default_topic_queues: Some(1),
-        ..SendMessage::default()
-    };
-    Ok(broker.call(request::SEND_MESSAGE, &fields, b"ready?").map(drop)?)
 }

@@ -2,7 +2,7 @@
 
 mod store;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -11,7 +11,7 @@ use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
 pub use self::store::{CatalogStore, Draft, salvage};
-use crate::ids::{GroupId, LogPosition, QueueKey, ShardId, TopicId};
+use crate::ids::{GroupId, GroupQueue, LogPosition, QueueKey, ShardId, TopicId};
 
 /// The latest durable catalog.
 pub type SharedCatalog = Arc<ArcSwap<Catalog>>;
@@ -113,6 +113,8 @@ pub struct Catalog {
     /// How far the catalog's log had come.
     position: LogPosition,
     queue_count: usize,
+    /// The topics of the latest narrowings, as they were before. It is not stored.
+    narrowed: VecDeque<Arc<Topic>>,
     topics: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
     groups: RedBlackTreeMapSync<GroupId, Arc<Group>>,
     topics_by_name: ByName<Topic>,
@@ -125,6 +127,7 @@ impl Default for Catalog {
             counters: Counters::default(),
             position: LogPosition::default(),
             queue_count: 0,
+            narrowed: VecDeque::new(),
             topics: RedBlackTreeMapSync::new_sync(),
             groups: RedBlackTreeMapSync::new_sync(),
             topics_by_name: ByName::new_with_hasher_and_ptr_kind(Default::default()),
@@ -143,9 +146,20 @@ impl Catalog {
         self.counters.shards.into()
     }
 
-    /// Rises when a topic or group is deleted, or a topic loses readable queues.
+    /// Rises when a topic is deleted, or loses readable queues.
     pub fn narrowings(&self) -> u64 {
         self.counters.narrowings
+    }
+
+    /// The topics of the narrowings since `earlier`, unless there were too many to remember.
+    pub(crate) fn narrowed_since(&self, earlier: &Self) -> Option<impl Iterator<Item = &Topic> + use<'_>> {
+        let count = self.narrowings().checked_sub(earlier.narrowings())?;
+        Some(self.narrowed.range(self.narrowed.len().checked_sub(count as usize)?..).map(Arc::as_ref))
+    }
+
+    /// Whether a consumer offset or a lock still belongs to anything.
+    pub(crate) fn has(&self, key: GroupQueue) -> bool {
+        self.group_by_id(key.group).is_some() && self.topic_by_id(key.queue.topic).is_some()
     }
 
     pub(crate) fn position(&self) -> LogPosition {

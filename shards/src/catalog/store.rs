@@ -19,6 +19,8 @@ const SEGMENT_BYTES: u64 = 4 << 20;
 const MAX_BATCH_BYTES: usize = 1 << 20;
 /// The log is restated, and its old segments dropped, once it is this many times the last restatement.
 const GROWTH_FACTOR: u64 = 8;
+/// A shard that has missed more than this looks at all its queues.
+const REMEMBERED_NARROWINGS: usize = 64;
 
 /// Changes that are not durable yet. It reads as the catalog that they lead to.
 #[derive(Debug)]
@@ -43,10 +45,10 @@ impl Draft {
             Some(topic) => (topic.id, topic.placement.clone()),
             None => (TopicId(self.next_id()), Vec::new()),
         };
-        let has_narrowed =
-            self.catalog.topic(name).is_some_and(|topic| settings.read_queues < topic.settings.read_queues);
+        if self.catalog.topic(name).is_some_and(|topic| settings.read_queues < topic.settings.read_queues) {
+            self.note_narrowing(id);
+        }
         let counters = &mut self.catalog.counters;
-        counters.narrowings += u64::from(has_narrowed);
         while placement.len() < settings.read_queues.max(settings.write_queues).into() {
             placement.push(ShardId((counters.dealt % u64::from(counters.shards)) as u8));
             counters.dealt += 1;
@@ -86,16 +88,22 @@ impl Draft {
 
     pub fn delete_topic(&mut self, name: &str) {
         if let Some(id) = self.catalog.topic(name).map(|topic| topic.id) {
-            self.catalog.counters.narrowings += 1;
+            self.note_narrowing(id);
             self.push(Change::DeleteTopic(id));
         }
     }
 
     pub fn delete_group(&mut self, name: &str) {
         if let Some(id) = self.catalog.group(name).map(|group| group.id) {
-            self.catalog.counters.narrowings += 1;
             self.push(Change::DeleteGroup(id));
         }
+    }
+
+    fn note_narrowing(&mut self, id: TopicId) {
+        let catalog = &mut self.catalog;
+        catalog.counters.narrowings += 1;
+        catalog.narrowed.push_back(Arc::clone(&catalog.topics[&id]));
+        catalog.narrowed.drain(..catalog.narrowed.len().saturating_sub(REMEMBERED_NARROWINGS));
     }
 
     fn next_id(&mut self) -> u32 {

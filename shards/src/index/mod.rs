@@ -182,8 +182,8 @@ impl Queues {
         (&mut self.queues, self.unsealed_keys.entry(base).or_default())
     }
 
-    pub fn retain(&mut self, mut keep: impl FnMut(QueueKey, &Queue) -> bool) {
-        self.queues.retain(|&key, queue| keep(key, queue));
+    pub fn remove(&mut self, key: QueueKey) {
+        self.queues.remove(&key);
     }
 
     /// Takes in a sealed segment's table.

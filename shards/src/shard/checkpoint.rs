@@ -128,6 +128,9 @@ impl State {
                 }
                 Some(Row::QueueEnd { queue, end: self.queues.get(queue).next_offset() })
             } else if let Some(key) = remaining.offsets.pop() {
+                if !self.catalog.has(key) {
+                    self.offsets.remove(key);
+                }
                 self.offsets.row(key)
             } else if let Some(key) = remaining.locks.pop() {
                 Some(self.locks.row(key))

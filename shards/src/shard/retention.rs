@@ -76,7 +76,7 @@ impl State {
     /// Whether each of the segment's messages has been consumed by some group, and by all that want it.
     fn is_consumed(&self, segment: LogPosition) -> bool {
         let mut slowest: IdMap<QueueKey, u64> = IdMap::default();
-        for (key, offset) in self.offsets.iter() {
+        for (key, offset) in self.offsets.iter().filter(|&(key, _)| self.catalog.has(key)) {
             slowest.entry(key.queue).and_modify(|slowest| *slowest = offset.min(*slowest)).or_insert(offset);
         }
         let mut subscribers: IdMap<TopicId, Vec<GroupId>> = IdMap::default();

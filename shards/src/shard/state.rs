@@ -171,38 +171,42 @@ impl State {
         self.wake_pulls(key.queue, now);
     }
 
+    /// Costs no more than the topics that were narrowed. The offsets, locks and held messages of what was
+    /// deleted can never be asked for again, and go with a later checkpoint.
     pub fn adopt(&mut self, catalog: Arc<Catalog>, now: Duration) {
-        let has_narrowed = catalog.narrowings() != self.catalog.narrowings();
-        self.catalog = catalog;
-        if has_narrowed {
-            self.prune(now);
+        let earlier = std::mem::replace(&mut self.catalog, Arc::clone(&catalog));
+        if catalog.narrowings() == earlier.narrowings() {
+            return;
+        }
+        self.refuse_appends(&Refusal::TopicGone, |append, _| {
+            catalog.topic_by_id(append.queue.topic).is_none()
+        });
+        let Some(topics) = catalog.narrowed_since(&earlier) else { return self.prune(now) };
+        for (key, _) in topics.flat_map(|topic| (0..=u16::MAX).map_while(|queue| topic.locate(queue))) {
+            self.review_queue(key);
+            self.wake_pulls(key, now);
         }
     }
 
     /// Drops what belongs to deleted topics and groups. Their held messages go when they are next touched.
     pub fn prune(&mut self, now: Duration) {
-        let catalog = Arc::clone(&self.catalog);
-        let is_live = |key: GroupQueue| {
-            catalog.group_by_id(key.group).is_some() && catalog.topic_by_id(key.queue.topic).is_some()
-        };
-        self.offsets.retain(is_live);
-        self.locks.retain(now, is_live);
-        self.refuse_appends(&Refusal::TopicGone, |append, _| {
-            catalog.topic_by_id(append.queue.topic).is_none()
-        });
-        self.queues.retain(|key, queue| {
-            let Some(topic) = catalog.topic_by_id(key.topic) else { return false };
-            let (readable, count) = (topic.settings.read_queues, queue.max_offset() - queue.min_offset());
-            if key.queue >= readable && count > 0 && self.reported_stranded.insert(key) {
-                tracing::warn!(
-                    "{} queue {} holds {count} messages, which are stranded: only {readable} queues are readable",
-                    topic.name,
-                    key.queue
-                );
-            }
-            true
-        });
+        self.offsets.retain(|key| self.catalog.has(key));
+        self.locks.retain(now, |key| self.catalog.has(key));
+        self.queues.keys().collect::<Vec<_>>().into_iter().for_each(|key| self.review_queue(key));
         self.wake_all_pulls(now);
+    }
+
+    fn review_queue(&mut self, key: QueueKey) {
+        let Some(topic) = self.catalog.topic_by_id(key.topic) else { return self.queues.remove(key) };
+        let (queue, readable) = (self.queues.get(key), topic.settings.read_queues);
+        let count = queue.max_offset() - queue.min_offset();
+        if key.queue >= readable && count > 0 && self.reported_stranded.insert(key) {
+            tracing::warn!(
+                "{} queue {} holds {count} messages, which are stranded: only {readable} queues are readable",
+                topic.name,
+                key.queue
+            );
+        }
     }
 
     /// Ends every open request, because this state is about to be dropped.

@@ -56,7 +56,12 @@ pub fn certificate() -> (TempDir, [String; 2]) {
     );
     stdout_of(
         openssl
-            .args(["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE"])
+            .args([
+                "-addext",
+                "subjectAltName=DNS:localhost,IP:127.0.0.1",
+                "-addext",
+                "basicConstraints=CA:FALSE",
+            ])
             .current_dir(folder.path()),
     );
     let flags = ["cert", "key"].map(|name| format!("--tls-{name}={}/{name}.pem", folder.path().display()));

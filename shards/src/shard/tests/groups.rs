@@ -102,3 +102,18 @@ fn nothing_of_a_deleted_topic_reaches_its_namesake() {
         rig.start().unwrap();
     }
 }
+
+#[test]
+fn deletions_reach_a_shard_however_many_it_has_missed() {
+    for others in [0, 63, 64, 200] {
+        let (mut rig, key) = with_group();
+        rig.send(key.queue, b"old");
+        let names: Vec<_> = (0..others).map(|number| format!("other{number}")).collect();
+        names.iter().for_each(|name| _ = rig.queue(name, 0));
+        let parked = rig.submit(Request::Pull(Pull { key, offset: 1, wait: 15_000 * MS, ..Pull::default() }));
+        rig.change_catalog(|draft| draft.delete_topic("t")).unwrap();
+        rig.change_catalog(|draft| names.iter().for_each(|name| draft.delete_topic(name))).unwrap();
+        rig.shard().submit([]);
+        assert_eq!(rig.answer_within(MS, parked), Some(Outcome::Refused(Refusal::TopicGone)), "{others}");
+    }
+}

@@ -100,3 +100,18 @@ fn on_request_unconsumed_messages_make_room_in_recycled_segments() {
     assert_eq!(rig.pull(queue, 0).unwrap().status, PullStatus::OffsetTooSmall);
     assert_eq!(bodies(&rig.pull(queue, bounds.start).unwrap())[0], body(bounds.start as usize, 2000));
 }
+
+#[test]
+fn a_deleted_group_holds_nothing_back_and_a_checkpoint_forgets_it() {
+    let (mut rig, queue, group) = with(|retention| retention.max_bytes = Some(8 * SEGMENT));
+    let laggard = rig.group("laggard");
+    rig.ask(commit(laggard, queue, 0, true));
+    assert_eq!(fill_up(&mut rig, queue), Some(Refusal::OverBudget));
+    let end = rig.bounds(queue).end;
+    rig.change_catalog(|draft| draft.delete_group("laggard")).unwrap();
+    rig.ask(commit(group, queue, end, true));
+    rig.run_for(3000 * MS);
+    assert_eq!(rig.send(queue, b"room again"), end);
+    fill_up(&mut rig, queue);
+    assert_eq!(rig.offset_of(laggard, queue), None);
+}
