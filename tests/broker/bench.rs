@@ -22,7 +22,7 @@ fn report_of(command: &mut Command) -> Value {
 }
 
 fn has_topic(broker: &Broker, topic: &str) -> bool {
-    !broker.namesrv_client().route(topic).unwrap().is_empty()
+    broker.client().pull(pull(topic, 0, 0)).code != response::TOPIC_NOT_EXIST
 }
 
 #[test]

@@ -31,7 +31,10 @@ struct Chart<'a> {
 }
 
 pub fn percentiles(comparison: &Comparison, row: &Row) -> anyhow::Result<Option<String>> {
-    let names = [row.baseline.as_ref().unwrap_or(&comparison.brokers[0]), &comparison.brokers[1]];
+    let names = match &row.baseline {
+        Some(baseline) => [baseline, &row.name],
+        None => comparison.brokers.each_ref(),
+    };
     let line = |side: usize| Line {
         label: names[side].clone(),
         style: COLOURS[side].stroke_width(3),

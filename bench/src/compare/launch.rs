@@ -20,7 +20,7 @@ use crate::run::Target;
 use crate::{interrupt, usage};
 
 /// hypergol would write hundreds of gigabytes in a full comparison.
-const OWN_FLAGS: &str = "--retention-bytes 16GiB";
+const OWN_FLAGS: &str = "--retention-bytes 10GiB";
 const RAM_FOLDER: &str = "/dev/shm";
 const USER: &str = "benchmark";
 const PROBE_TOPIC: &str = "hypergol-bench-probe";

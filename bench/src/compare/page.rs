@@ -17,6 +17,7 @@ table { border-collapse: collapse; width: 100% }
 tbody { border-top: 1px solid #ddd }
 th, td { padding: .25rem .6rem; text-align: right; vertical-align: top; font-variant-numeric: tabular-nums; white-space: nowrap }
 .text { text-align: left; white-space: normal }
+.figure { text-align: left }
 .missed { color: #b3261e; font-weight: 600 }
 small { display: block; color: #666 }
 svg { display: block; max-width: 100%; height: auto; margin: 1rem 0 }
@@ -69,7 +70,7 @@ fn write_row(page: &mut String, row: &Row) -> std::fmt::Result {
         };
         write!(
             page,
-            "{}<td class=text>{label}<td title='{}'>{first}<td title='{}'>{second}<td>{ratio}<td{}>{target}",
+            "{}<td class=figure>{label}<td title='{}'>{first}<td title='{}'>{second}<td>{ratio}<td{}>{target}",
             if number > 0 { "<tr>" } else { "" },
             runs(0),
             runs(1),

@@ -171,7 +171,7 @@ fn reads_and_admin() -> Vec<Workload> {
             .show(&[AckP99, AdminP50, AdminP99])
     };
     vec![
-        Workload::new("core/drain-cached", "Draining 2 GiB of 1 KiB, Java's cached", drain)
+        Workload::new("core/drain-cached", "Draining 2 GiB of 1 KiB, with the page cache warm", drain)
             .aim(Drained, 2.0)
             .show(&[DiskRead]),
         Workload::new("core/drain-cold", "Draining 2 GiB of 1 KiB, cold", drain)
@@ -179,7 +179,7 @@ fn reads_and_admin() -> Vec<Workload> {
             .aim(Drained, 5.0)
             .show(&[DiskRead]),
         steady("core/steady", "1 KiB at 10,000/s, no consumer", "").show(&[AckP50, AckP99, AckP999]),
-        steady("core/beside-drain", "The same while a cold backlog drains", "--backlog 1GiB")
+        steady("core/beside-drain", "1 KiB at 10,000/s while a cold backlog drains", "--backlog 1GiB")
             .doing(Action::Cold)
             .against(Against::ItselfIn("core/steady".into()))
             .aim(AckP99, 0.5)
@@ -266,7 +266,7 @@ pub fn all() -> Vec<Workload> {
     all.extend([
         shop(),
         foreign("apache/producer", "Apache's benchmark producer", &["produce"]).aim(Cpu, 4.0).show(&[Sent]),
-        foreign("apache/consumer", "The same with Apache's consumer", &["consume", "produce"])
+        foreign("apache/consumer", "Apache's benchmark producer and consumer", &["consume", "produce"])
             .show(&[Cpu, Sent]),
     ]);
     all.extend(paths());
@@ -276,8 +276,8 @@ pub fn all() -> Vec<Workload> {
         ..send.moved("memory", plain)
     }));
     all.push(Workload {
-        title: "1 KiB at 10,000/s, with a roll, a seal, a checkpoint and a deletion every 3 s".into(),
-        own_flags: "--segment-size 32MiB --retention 4s",
+        title: "1 KiB at 10,000/s, with a segment closed and one dropped each second".into(),
+        own_flags: "--segment-size 16MiB --retention 4s",
         against: Against::ItselfIn(open_loop().name),
         ..open_loop().moved("housekeeping", plain).without_targets()
     });
