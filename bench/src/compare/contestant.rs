@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use hypergol_remoting::code::request;
 use hypergol_remoting::headers::QueryConsumerOffset;
 
@@ -65,6 +65,9 @@ impl Contestant {
             Action::Foreign(programs) => run_foreign(&launched, programs, &scenario.shrunk(shrink))?,
             action => run_own(&mut launched, action, &scenario.shrunk(shrink))?,
         };
+        if let Some(report) = sample.report.as_ref().filter(|report| report.messages() == 0) {
+            bail!("nothing got through; faults: {}", report.faults);
+        }
         launched.pause()?;
         *current = Some(launched);
         Ok(sample)

@@ -126,19 +126,22 @@ impl Workload {
 
     /// Whether it needs no more than two brokers that are running.
     pub fn is_portable(&self) -> bool {
-        self.setup == Setup::default() && self.action == Action::Run && self.against == Against::Rival
+        let leaves_a_topic = self.flags.contains("--keep");
+        !leaves_a_topic
+            && self.setup == Setup::default()
+            && self.action == Action::Run
+            && self.against == Against::Rival
     }
 }
 
 const SEND: &str = "--consume none --duration 4s";
-const STEADY: &str = "--size 1KiB --rate 10000 --warmup 2s --duration 8s";
+const STEADY: &str = "--size 1KiB --rate 10000 --duration 6s";
 
 fn sends() -> Vec<Workload> {
     let send = |name, title, flags: &str| Workload::new(name, title, format!("{flags} {SEND}").trim());
     vec![
         send("core/128b", "Pipelined 128 B", "").aim(Sent, 30.0).show(&[Cpu, Resident]),
         send("core/1kib", "Pipelined 1 KiB", "--size 1KiB").aim(Sent, 25.0).show(&[Cpu]),
-        send("core/queues", "Pipelined 128 B over 10,000 queues", "--queues 10000").aim(Sent, 25.0),
         Workload::new("core/consumer", "Pipelined 128 B with a consumer", "--consume live --duration 4s")
             .aim(Consumed, 15.0),
         send("core/batches", "Batches of 32 of 128 B", "--batch 32 --in-flight 32").aim(Sent, 5.0),
@@ -151,6 +154,12 @@ fn sends() -> Vec<Workload> {
         send("core/single", "One 1 KiB send at a time", "--size 1KiB --connections 1 --in-flight 1")
             .aim(AckP50, 1.5),
     ]
+}
+
+/// It comes last on each broker, and keeps its topic: Java may take no more sends once it has deleted that.
+fn many_queues() -> Workload {
+    let flags = format!("--queues 10000 --topic many-queues --keep {SEND}");
+    Workload::new("core/queues", "Pipelined 128 B over 10,000 queues", &flags).aim(Sent, 25.0)
 }
 
 fn open_loop() -> Workload {
@@ -256,7 +265,7 @@ pub fn all() -> Vec<Workload> {
     let (sends, plain) = (sends(), Setup::default());
     let (shared, secure) = (Setup { shares_cores: true, ..plain }, Setup { is_secure: true, ..plain });
     let foreign = |name, title, programs| {
-        Workload::new(name, title, "--warmup 15s --duration 5s").doing(Action::Foreign(programs))
+        Workload::new(name, title, "--warmup 12s --duration 4s").doing(Action::Foreign(programs))
     };
     let mut all = sends.clone();
     all.push(open_loop());
@@ -270,7 +279,8 @@ pub fn all() -> Vec<Workload> {
             .show(&[Cpu, Sent]),
     ]);
     all.extend(paths());
-    all.extend(sends.iter().map(|send| Workload {
+    all.push(many_queues());
+    all.extend(sends.iter().chain([&many_queues()]).map(|send| Workload {
         own_flags: "--memory 256MiB",
         against: Against::RivalIn(send.name.clone()),
         ..send.moved("memory", plain)
@@ -289,7 +299,10 @@ pub fn all() -> Vec<Workload> {
     let pipelined = |group, setup| Workload { wanted: Vec::new(), ..sends[0].moved(group, setup) };
     all.push(pipelined("shared", shared).aim(Sent, 15.0).show(&[Cpu]));
     all.extend(
-        sends[1..].iter().chain([&open_loop()]).map(|send| send.moved("shared", shared).without_targets()),
+        sends[1..]
+            .iter()
+            .chain([&open_loop(), &many_queues()])
+            .map(|send| send.moved("shared", shared).without_targets()),
     );
     all.push(
         Workload {
