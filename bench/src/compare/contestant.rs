@@ -42,7 +42,8 @@ impl Contestant {
             // A cold broker may refuse some of this, which is not held against it.
             run::run(&launched.target(false)?, &Scenario::from_flags(flags)?.shrunk(shrink), || Ok(()))?;
         }
-        launched.pause()?;
+        ensure!(launched.settle()?, "it stays busy after its warm-up");
+        launched.pause();
         current.insert(Box::new(launched)).describe().map(Some)
     }
 
@@ -60,16 +61,22 @@ impl Contestant {
         }
         // After an error it is gone, and the next workload gets another.
         let mut launched = current.take().expect("it was prepared");
-        launched.resume()?;
+        launched.resume();
+        ensure!(launched.settle()?, "it is still busy with an earlier run");
         let sample = match workload.action {
             Action::Foreign(programs) => run_foreign(&launched, programs, &scenario.shrunk(shrink))?,
             action => run_own(&mut launched, action, &scenario.shrunk(shrink))?,
         };
-        if let Some(report) = sample.report.as_ref().filter(|report| report.messages() == 0) {
+        if let Some(report) =
+            sample.report.as_ref().filter(|report| report.messages() == 0 && !report.faults.is_empty())
+        {
             bail!("nothing got through; faults: {}", report.faults);
         }
-        launched.pause()?;
-        *current = Some(launched);
+        // One that stays busy, as Java can after transactions, would lose its next runs by it.
+        if launched.settle()? {
+            launched.pause();
+            *current = Some(launched);
+        }
         Ok(sample)
     }
 }
@@ -86,7 +93,7 @@ fn run_own(launched: &mut Launched, action: Action, scenario: &Scenario) -> anyh
             Action::Restart => {
                 sample.extra.insert(Measure::Restart, launched.kill_and_restart()?.as_secs_f64() * 1000.0);
             }
-            _ => launched.settle()?,
+            _ => ensure!(launched.settle()?, "it stays busy after storing the backlog"),
         }
         read_before = disk_read_bytes()?;
         Ok(())

@@ -215,28 +215,27 @@ impl Launched {
         Process::spawn(command.env("TOPIC", topic), &self.path(&format!("{verb}.log")))
     }
 
-    /// Waits until it has done the work that it put off.
-    pub fn settle(&self) -> anyhow::Result<()> {
+    /// Waits until it has done the work that it put off. False means that it stays busy.
+    pub fn settle(&self) -> anyhow::Result<bool> {
         let (start, pid) = (Instant::now(), self.process().id());
-        loop {
+        while start.elapsed() < SETTLE_LIMIT {
             let before = usage::cpu_time(pid)?;
             interrupt::sleep(SETTLE_STEP)?;
-            if usage::cpu_time(pid)? - before <= SETTLE_STEP / 5 || start.elapsed() > SETTLE_LIMIT {
-                return Ok(rustix::fs::syncfs(std::fs::File::open(&self.home)?)?);
+            if usage::cpu_time(pid)? - before <= SETTLE_STEP / 5 {
+                rustix::fs::syncfs(std::fs::File::open(&self.home)?)?;
+                return Ok(true);
             }
         }
+        Ok(false)
     }
 
     /// So that it takes nothing from the other broker's run.
-    pub fn pause(&self) -> anyhow::Result<()> {
-        self.settle()?;
+    pub fn pause(&self) {
         self.process().signal(Signal::STOP);
-        Ok(())
     }
 
-    pub fn resume(&self) -> anyhow::Result<()> {
+    pub fn resume(&self) {
         self.process().signal(Signal::CONT);
-        self.settle()
     }
 
     pub fn make_cold(&self) -> anyhow::Result<()> {

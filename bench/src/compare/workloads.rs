@@ -215,9 +215,9 @@ fn paths() -> Vec<Workload> {
         path("binary", "Binary headers", "--header binary"),
         filter("tag", "Draining through a tag that 1% have"),
         filter("sql", "Draining through a selector that 1% pass"),
-        path("transactions", "Transactions", "--kind transactional"),
         path("timers", "Timers of 2 s", "--kind delayed --warmup 3s"),
         path("retries", "A send and its return for a retry", "--kind retried"),
+        path("transactions", "Transactions", "--kind transactional"),
     ]
 }
 
@@ -273,13 +273,13 @@ pub fn all() -> Vec<Workload> {
     all.extend(sweep());
     all.extend(open_messaging());
     all.extend([
-        shop(),
         foreign("apache/producer", "Apache's benchmark producer", &["produce"]).aim(Cpu, 4.0).show(&[Sent]),
         foreign("apache/consumer", "Apache's benchmark producer and consumer", &["consume", "produce"])
             .show(&[Cpu, Sent]),
     ]);
     all.extend(paths());
-    all.push(many_queues());
+    // Transactions may leave Java so busy that it must be replaced, so they come late.
+    all.extend([shop(), many_queues()]);
     all.extend(sends.iter().chain([&many_queues()]).map(|send| Workload {
         own_flags: "--memory 256MiB",
         against: Against::RivalIn(send.name.clone()),
