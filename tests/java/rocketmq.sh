@@ -2,11 +2,11 @@
 # Becomes Apache's name server or broker, on loopback, with all its files under FOLDER.
 # Usage: rocketmq.sh namesrv FOLDER NAMESRV_PORT
 #        rocketmq.sh broker FOLDER NAMESRV_PORT PORT [KEY=VALUE...]
-# JAVA_FLAGS replaces the default JVM flags, which favour a quick start.
+# JAVA_FLAGS replaces the default JVM flags, which favour a quick start. ROCKETMQ_VERSION replaces 5.5.1.
 set -euo pipefail
 
 role=$1 folder=$2 namesrv_port=$3
-classpath=$("$(dirname "$0")/classpath.sh" broker 5.5.1)
+classpath=$("$(dirname "$0")/classpath.sh" broker "${ROCKETMQ_VERSION:-5.5.1}")
 mkdir -p "$folder"
 settings=$folder/$role.conf
 if [[ $role == namesrv ]]; then
