@@ -1,5 +1,7 @@
 //! Users and their rights, from a file that is read again when it changes.
 
+use std::fmt;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,8 +11,9 @@ use hypergol_remoting::Command;
 use hypergol_remoting::signature::{ACCESS_KEY, SecretKey};
 use serde::Deserialize;
 
-use crate::names;
 use crate::refusal::{Refusal, refuse};
+use crate::server::settings::Settings;
+use crate::{names, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Right {
@@ -40,11 +43,11 @@ pub struct User {
     #[serde(default)]
     pub admin: bool,
     #[serde(default)]
-    publish: Vec<String>,
+    pub publish: Vec<String>,
     #[serde(default)]
-    subscribe: Vec<String>,
+    pub subscribe: Vec<String>,
     #[serde(default)]
-    groups: Vec<String>,
+    pub groups: Vec<String>,
 }
 
 /// Its error leaves out the value, which the parser's own would quote.
@@ -62,7 +65,7 @@ impl User {
             })
         };
         // A group's retry and dead-letter topics hold the messages of other topics, so only the group counts.
-        let owner = name.strip_prefix(names::RETRY_PREFIX).or(name.strip_prefix(names::DEAD_LETTER_PREFIX));
+        let owner = names::owner_of(name);
         self.admin
             || match (right, owner) {
                 (Right::Group, _) => lists(&self.groups, name),
@@ -83,9 +86,66 @@ pub fn permit(user: Option<&Arc<User>>, right: Right, name: &str) -> Result<(), 
             Right::Inspect => "use the topic",
             Right::Group => "use the group",
         };
-        refuse!(NO_PERMISSION, "the user {:?} may not {what} {name:?}", user.access_key);
+        refuse!(
+            NO_PERMISSION,
+            "the user {:?} may not {what} {name:?}; the broker's --acl file grants rights",
+            user.access_key
+        );
     }
     Ok(())
+}
+
+/// Who asks for something that is not on the message path, over remoting or HTTP.
+#[derive(Clone)]
+pub struct Caller {
+    pub user: Option<Arc<User>>,
+    pub peer: SocketAddr,
+    /// What counts without access control.
+    is_trusted: bool,
+}
+
+impl Caller {
+    pub fn new(user: Option<Arc<User>>, peer: SocketAddr, settings: &Settings) -> Self {
+        Self { user, peer, is_trusted: settings.allow_remote_admin || peer.ip().to_canonical().is_loopback() }
+    }
+
+    pub fn may(&self, right: Right, name: &str) -> bool {
+        self.user.as_ref().is_none_or(|user| user.may(right, name))
+    }
+
+    pub fn permit(&self, right: Right, name: &str) -> Result<(), Refusal> {
+        permit(self.user.as_ref(), right, name)
+    }
+
+    /// For what is open to anyone without access control, such as creating, which any send can do too.
+    pub fn check_admin_if_known(&self) -> Result<(), Refusal> {
+        self.user.as_ref().map_or(Ok(()), |_| self.check_admin())
+    }
+
+    /// For what destroys data or changes settings.
+    pub fn check_admin(&self) -> Result<(), Refusal> {
+        match &self.user {
+            Some(user) if !user.admin => {
+                refuse!(
+                    NO_PERMISSION,
+                    "the user {:?} is not an admin in the broker's --acl file",
+                    user.access_key
+                )
+            }
+            None if !self.is_trusted => refuse!(
+                NO_PERMISSION,
+                "only the broker's own machine may do that, unless it runs with --acl or --allow-remote-admin"
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.user.iter().try_for_each(|user| write!(f, "{}@", user.access_key.escape_debug()))?;
+        self.peer.fmt(f)
+    }
 }
 
 pub struct Users(HashMap<Arc<str>, Arc<User>>);
@@ -94,9 +154,7 @@ impl Users {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         // The parser's own display would show the line, and that may hold a secret.
         let file: File = toml::from_str(text).map_err(|error| {
-            let line = 1 + error.span().map_or(0, |span| {
-                text.as_bytes()[..span.start].iter().filter(|&&byte| byte == b'\n').count()
-            });
+            let line = text::line_at(text, error.span().map_or(0, |span| span.start));
             anyhow!("line {line}: {}", error.message())
         })?;
         let mut users = HashMap::default();
@@ -130,19 +188,26 @@ impl Users {
         self.0.get(access_key)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Arc<User>> {
+        self.0.values()
+    }
+
     pub fn signer_of(&self, command: &Command<'_>) -> Result<&Arc<User>, Refusal> {
         let user = command.raw_field(ACCESS_KEY).and_then(|key| self.get(str::from_utf8(key).ok()?));
         match user.filter(|user| user.secret_key.has_signed(command)) {
             Some(user) => Ok(user),
             None => {
-                refuse!(NO_PERMISSION, "the request is not signed with a known access key and its secret key")
+                refuse!(
+                    NO_PERMISSION,
+                    "the request is not signed with an access key and secret key from the broker's --acl file"
+                )
             }
         }
     }
 
     /// For HTTP's basic authentication.
-    pub fn accepts(&self, access_key: &str, secret_key: &str) -> bool {
-        self.get(access_key).is_some_and(|user| user.secret_key.is(secret_key))
+    pub fn with_secret(&self, access_key: &str, secret_key: &str) -> Option<&Arc<User>> {
+        self.get(access_key).filter(|user| user.secret_key.is(secret_key))
     }
 }
 
@@ -166,7 +231,7 @@ mod tests {
                     && !may(Right::Subscribe, "orders")
                     && !may(Right::Subscribe, "%DLQ%h")
             );
-            assert!(users.accepts("a", "s") && !users.accepts("a", "t"));
+            assert!(users.with_secret("a", "s").is_some() && users.with_secret("a", "t").is_none());
         }
     }
 

@@ -1,25 +1,30 @@
 //! The hypergol process. `docs/architecture.md` is the map.
 
 mod access;
+mod admin;
 mod cli;
+mod config;
 mod control;
 mod core;
 mod handlers;
+mod java_store;
 mod names;
+mod records;
 mod refusal;
 mod server;
+mod text;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 /// Buffers are allocated on one core and often freed on another, which this allocator does without a lock.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match cli::Cli::parse().run() {
+    match cli::run() {
         Ok(()) => ExitCode::SUCCESS,
+        // The reader has seen enough, as `head` does.
+        Err(error) if error.is::<cli::OutputClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

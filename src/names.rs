@@ -12,6 +12,9 @@ pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 /// Gets a copy of each transaction that has used up its checks.
 pub const EXHAUSTED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
+/// Its offset in a dead-letter topic says how far that has been sent again.
+pub const REDRIVE_GROUP: &str = "CID_RMQ_SYS_REDRIVE";
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 const MAX_CLIENT_ID_BYTES: usize = 512;
 const MAX_TOPIC_BYTES: usize = 127;
 const MAX_GROUP_TOPIC_BYTES: usize = 255;
@@ -44,8 +47,7 @@ fn check(what: &str, name: &str, max_bytes: usize) -> Result<(), Refusal> {
 }
 
 pub fn check_topic(name: &str) -> Result<(), Refusal> {
-    let belongs_to_group = name.starts_with(RETRY_PREFIX) || name.starts_with(DEAD_LETTER_PREFIX);
-    check("topic", name, if belongs_to_group { MAX_GROUP_TOPIC_BYTES } else { MAX_TOPIC_BYTES })
+    check("topic", name, if owner_of(name).is_some() { MAX_GROUP_TOPIC_BYTES } else { MAX_TOPIC_BYTES })
 }
 
 pub fn check_group(name: &str) -> Result<(), Refusal> {
@@ -60,6 +62,25 @@ pub fn is_internal(topic: &str) -> bool {
 /// Whether clients may not change the topic.
 pub fn is_system(topic: &str) -> bool {
     is_internal(topic) || topic == TEMPLATE_TOPIC
+}
+
+/// Whether a broker has the topic unasked, as Java's tools and metrics see it.
+pub fn is_built_in(topic: &str, cluster: &str, broker_name: &str) -> bool {
+    is_system(topic)
+        || [cluster, broker_name, "BenchmarkTest"].contains(&topic)
+        || topic.starts_with("RMQ_SYS_")
+        || topic.strip_suffix(REPLY_SUFFIX) == Some(cluster)
+}
+
+/// These exist wherever they are asked for, as in Java.
+pub fn is_system_group(group: &str) -> bool {
+    ["CID_RMQ_SYS_", "CID_ONS"].iter().any(|prefix| group.starts_with(prefix))
+        || [TOOLS_GROUP, "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"].contains(&group)
+}
+
+/// The group of a retry or dead-letter topic.
+pub fn owner_of(topic: &str) -> Option<&str> {
+    topic.strip_prefix(RETRY_PREFIX).or(topic.strip_prefix(DEAD_LETTER_PREFIX))
 }
 
 pub fn retry_topic(group: &str) -> String {

@@ -2,12 +2,13 @@
 
 use hypergol_remoting::code::response;
 use hypergol_remoting::fields::FieldError;
-use hypergol_shards::Refusal as ShardRefusal;
+use hypergol_shards::{Outcome, Refusal as ShardRefusal};
 
 /// A remark may quote the client, whose text can be as long as a frame.
 const MAX_REMARK_BYTES: usize = 512;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{remark}")]
 pub struct Refusal {
     pub code: i32,
     pub remark: String,
@@ -25,8 +26,23 @@ impl Refusal {
         Self::new(response::TOPIC_NOT_EXIST, format!("the topic {topic:?} does not exist"))
     }
 
+    pub fn stopping() -> Self {
+        Self::new(response::SERVICE_NOT_AVAILABLE, "the broker is stopping")
+    }
+
     pub fn no_such_group(group: &str) -> Self {
         Self::new(response::SUBSCRIPTION_GROUP_NOT_EXIST, format!("the group {group:?} does not exist"))
+    }
+}
+
+/// The refusal in an outcome that is not the one hoped for.
+pub fn unexpected(outcome: Outcome) -> Refusal {
+    match outcome {
+        Outcome::Refused(refusal) => refusal.into(),
+        Outcome::Unknown => {
+            Refusal::new(response::SYSTEM_ERROR, "a write failed, so that may or may not be done")
+        }
+        other => unreachable!("the request cannot end in {other:?}"),
     }
 }
 

@@ -42,8 +42,8 @@ impl Login {
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct Remote {
-    /// The name server
-    #[arg(short, long, value_name = "ADDR", default_value = "127.0.0.1:9876")]
+    /// The name server, or several joined by semicolons
+    #[arg(short, long, value_name = "ADDR", env = "NAMESRV_ADDR", default_value = "127.0.0.1:9876")]
     pub namesrv: String,
     #[command(flatten)]
     login: Login,

@@ -121,16 +121,6 @@ impl Default for GroupSettings {
     }
 }
 
-/// `{"offsetTable":{{queue}:value,...}}`. That is not JSON, but it is the only form that every Java client reads.
-pub fn offset_table<V: Serialize>(
-    rows: impl IntoIterator<Item = (MessageQueue, V)>,
-) -> serde_json::Result<String> {
-    let row =
-        |(queue, value)| Ok(format!("{}:{}", serde_json::to_string(&queue)?, serde_json::to_string(&value)?));
-    let rows = rows.into_iter().map(row).collect::<serde_json::Result<Vec<String>>>()?;
-    Ok(format!(r#"{{"offsetTable":{{{}}}}}"#, rows.join(",")))
-}
-
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Heartbeat {
@@ -148,18 +138,22 @@ pub struct ProducerData {
     pub group_name: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerData {
     pub group_name: String,
     #[serde(default)]
     pub message_model: MessageModel,
+    #[serde(default)]
+    pub consume_type: ConsumeType,
+    #[serde(default)]
+    pub consume_from_where: ConsumeFrom,
     #[serde(default, deserialize_with = "null_as_default")]
     pub subscription_data_set: Vec<SubscriptionData>,
 }
 
 /// `tagsSet` and `codeSet` are left out: the Go and C++ clients compute them wrongly.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SubscriptionData {
     pub topic: String,
@@ -177,12 +171,52 @@ impl SubscriptionData {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "NumberOrText")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "NumberOrText", rename_all = "UPPERCASE")]
 pub enum MessageModel {
     Broadcasting,
     #[default]
     Clustering,
+}
+
+/// It only describes a consumer, so any value is taken.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "Option<NumberOrText>")]
+pub enum ConsumeType {
+    #[serde(rename = "CONSUME_ACTIVELY")]
+    Pull,
+    #[default]
+    #[serde(rename = "CONSUME_PASSIVELY")]
+    Push,
+}
+
+impl From<Option<NumberOrText>> for ConsumeType {
+    fn from(value: Option<NumberOrText>) -> Self {
+        if value.is_some_and(|value| value.is(0, "CONSUME_ACTIVELY")) { Self::Pull } else { Self::Push }
+    }
+}
+
+/// The client acts on it, so any value is taken here too.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Option<NumberOrText>")]
+pub enum ConsumeFrom {
+    #[default]
+    #[serde(rename = "CONSUME_FROM_LAST_OFFSET")]
+    Last,
+    #[serde(rename = "CONSUME_FROM_FIRST_OFFSET")]
+    First,
+    #[serde(rename = "CONSUME_FROM_TIMESTAMP")]
+    Time,
+}
+
+impl From<Option<NumberOrText>> for ConsumeFrom {
+    fn from(value: Option<NumberOrText>) -> Self {
+        match value {
+            Some(value) if value.is(4, "CONSUME_FROM_FIRST_OFFSET") => Self::First,
+            Some(value) if value.is(5, "CONSUME_FROM_TIMESTAMP") => Self::Time,
+            _ => Self::Last,
+        }
+    }
 }
 
 /// The C++ client sends enums as ordinals and some numbers as strings.
@@ -193,15 +227,22 @@ enum NumberOrText {
     Text(String),
 }
 
+impl NumberOrText {
+    fn is(&self, ordinal: i64, name: &str) -> bool {
+        match self {
+            Self::Number(number) => *number == ordinal,
+            Self::Text(text) => text.eq_ignore_ascii_case(name),
+        }
+    }
+}
+
 impl TryFrom<NumberOrText> for MessageModel {
     type Error = &'static str;
 
     fn try_from(value: NumberOrText) -> Result<Self, Self::Error> {
         match value {
-            NumberOrText::Number(0) => Ok(Self::Broadcasting),
-            NumberOrText::Number(1) => Ok(Self::Clustering),
-            NumberOrText::Text(name) if name.eq_ignore_ascii_case("BROADCASTING") => Ok(Self::Broadcasting),
-            NumberOrText::Text(name) if name.eq_ignore_ascii_case("CLUSTERING") => Ok(Self::Clustering),
+            value if value.is(0, "BROADCASTING") => Ok(Self::Broadcasting),
+            value if value.is(1, "CLUSTERING") => Ok(Self::Clustering),
             _ => Err("messageModel must be BROADCASTING or CLUSTERING"),
         }
     }
@@ -215,7 +256,7 @@ fn number_or_digits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D
 }
 
 /// Go writes an empty slice as null.
-fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+pub(crate) fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
     deserializer: D,
 ) -> Result<T, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())

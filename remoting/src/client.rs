@@ -3,6 +3,8 @@
 use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
 
+use serde::de::DeserializeOwned;
+
 use crate::bodies::{ClusterInfo, MASTER_ID, TopicRoute};
 use crate::code::{request, response};
 use crate::dial::{Dialer, Stream};
@@ -29,6 +31,10 @@ pub enum ClientError {
 }
 
 impl ClientError {
+    pub fn has_code(&self, wanted: i32) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == wanted)
+    }
+
     pub fn refused(reply: &Command<'_>) -> Self {
         Self::Refused { code: reply.head.code, remark: reply.remark().into_owned() }
     }
@@ -58,8 +64,11 @@ impl Client {
         Self::connect_with(&Dialer::default(), address)
     }
 
-    pub fn connect_with(dialer: &Dialer, address: &str) -> Result<Self, ClientError> {
-        let stream = BufReader::new(dialer.dial(address)?);
+    /// Takes the first that answers, of addresses that are joined by semicolons.
+    pub fn connect_with(dialer: &Dialer, addresses: &str) -> Result<Self, ClientError> {
+        let mut rest = addresses.trim_end_matches(';').split(';').map(str::trim);
+        let first = dialer.dial(rest.next().unwrap_or_default());
+        let stream = BufReader::new(rest.fold(first, |dialed, next| dialed.or_else(|_| dialer.dial(next)))?);
         Ok(Self {
             format: Format::Json,
             credentials: dialer.credentials.clone(),
@@ -126,11 +135,20 @@ impl Client {
         if reply.head.code == response::SUCCESS { Ok(reply) } else { Err(ClientError::refused(&reply)) }
     }
 
+    /// As [`Self::call`], for a request that has no body and is answered with JSON.
+    pub fn fetch<T: DeserializeOwned>(
+        &mut self,
+        code: i32,
+        fields: &impl ToFields,
+    ) -> Result<T, ClientError> {
+        Ok(lenient::from_slice(self.call(code, fields, &[])?.body)?)
+    }
+
     /// Asks a name server which masters hold `topic`. The list is empty if it knows no such topic.
     pub fn route(&mut self, topic: &str) -> Result<Vec<BrokerQueues>, ClientError> {
-        let route: TopicRoute = match self.call(request::GET_ROUTEINFO_BY_TOPIC, &OfTopic { topic }, &[]) {
+        let route: TopicRoute = match self.fetch(request::GET_ROUTEINFO_BY_TOPIC, &OfTopic { topic }) {
             Err(ClientError::Refused { code: response::TOPIC_NOT_EXIST, .. }) => return Ok(Vec::new()),
-            reply => lenient::from_slice(reply?.body)?,
+            route => route?,
         };
         let shares = route.queue_datas.into_iter().filter_map(|queues| {
             let broker = route.broker_datas.iter().find(|broker| broker.broker_name == queues.broker_name)?;
@@ -147,8 +165,7 @@ impl Client {
 
     /// Asks a name server for the address of every master, in the order of their names.
     pub fn masters(&mut self) -> Result<Vec<String>, ClientError> {
-        let info: ClusterInfo =
-            lenient::from_slice(self.call(request::GET_BROKER_CLUSTER_INFO, &(), &[])?.body)?;
+        let info: ClusterInfo = self.fetch(request::GET_BROKER_CLUSTER_INFO, &())?;
         Ok(info
             .broker_addr_table
             .into_values()

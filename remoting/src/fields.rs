@@ -29,6 +29,12 @@ impl<const N: usize> ToFields for [(&str, &str); N] {
     }
 }
 
+impl ToFields for Vec<(&str, String)> {
+    fn to_fields(&self, writer: &mut FieldWriter<'_>) {
+        self.iter().for_each(|(key, value)| value.as_str().write(key, writer));
+    }
+}
+
 impl<A: ToFields, B: ToFields> ToFields for (A, B) {
     fn to_fields(&self, writer: &mut FieldWriter<'_>) {
         self.0.to_fields(writer);

@@ -158,6 +158,15 @@ impl<'a> Command<'a> {
         parsed.fields.iter().map(move |&(key, value)| (parsed.text(header, key), parsed.text(header, value)))
     }
 
+    /// The sender's language, as Java names it. Few requests need it, so the decoder passes over it.
+    pub fn language(&self) -> &'static str {
+        let named = match self.head.format {
+            Format::Json => json::language(self.header),
+            Format::Binary => binary::language(self.header),
+        };
+        named.unwrap_or("OTHER")
+    }
+
     pub fn raw_field(&self, key: &str) -> Option<&'a [u8]> {
         self.raw_fields().find(|(found, _)| *found == key.as_bytes()).map(|(_, value)| value)
     }

@@ -204,6 +204,74 @@ header! {
         group: &'a str = "group",
     }
 
+    /// Asks for the topics, or the groups, from a number on. Older tools ask for all.
+    Page {
+        first_topic: Option<i32> = "topicSeq",
+        first_group: Option<i32> = "groupSeq",
+    }
+
+    GetConsumeStats<'a> {
+        group: &'a str = "consumerGroup",
+        topic: Option<&'a str> = "topic",
+        /// Joined by semicolons.
+        topics: Option<&'a str> = "topicList",
+    }
+
+    OfProducerGroup<'a> {
+        group: &'a str = "producerGroup",
+    }
+
+    OfBroker<'a> {
+        broker_name: &'a str = "brokerName",
+    }
+
+    OfCluster<'a> {
+        cluster: &'a str = "cluster",
+    }
+
+    /// Names a member, to which the request is passed on.
+    OfMember<'a> {
+        group: &'a str = "consumerGroup",
+        client_id: &'a str = "clientId",
+        wants_stack: bool = "jstackEnable",
+    }
+
+    OfMessage<'a> {
+        offset_id: &'a str = "msgId",
+    }
+
+    DecideTransaction<'a> {
+        offset_id: &'a str = "msgId",
+        commits: Option<bool> = "commit",
+    }
+
+    ViewStats<'a> {
+        name: &'a str = "statsName",
+        key: &'a str = "statsKey",
+    }
+
+    KeyValue<'a> {
+        namespace: &'a str = "namespace",
+        key: &'a str = "key",
+        value: Option<&'a str> = "value",
+    }
+
+    OfUser<'a> {
+        name: Option<&'a str> = "username",
+        /// `User:` and the name.
+        subject: Option<&'a str> = "subject",
+    }
+
+    RegisterBroker<'a> {
+        cluster: &'a str = "clusterName",
+        broker_name: &'a str = "brokerName",
+        broker_id: i64 = "brokerId",
+        address: &'a str = "brokerAddr",
+        replication_address: &'a str = "haServerAddr",
+        is_compressed: bool = "compressed",
+        body_crc: i32 = "bodyCrc32",
+    }
+
     DeleteGroup<'a> {
         group: &'a str = "groupName",
     }

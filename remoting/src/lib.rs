@@ -6,6 +6,7 @@
 //!
 //! The codecs decode from a slice and encode into the caller's buffer. Only [`client`] does I/O.
 
+pub mod admin;
 pub mod batch;
 pub mod bodies;
 pub mod client;
@@ -16,6 +17,7 @@ pub mod frame;
 mod header;
 pub mod headers;
 pub mod lenient;
+pub mod peer;
 pub mod properties;
 pub mod reader;
 pub mod record;

@@ -17,6 +17,7 @@ pub const REAL_QID: &[u8] = b"REAL_QID";
 pub const REAL_TOPIC: &[u8] = b"REAL_TOPIC";
 pub const REPLY_TO_CLIENT: &[u8] = b"REPLY_TO_CLIENT";
 pub const RETRY_TOPIC: &[u8] = b"RETRY_TOPIC";
+pub const SHARDING_KEY: &[u8] = b"__SHARDINGKEY";
 pub const TAGS: &[u8] = b"TAGS";
 pub const TIMER_DELAY_MS: &[u8] = b"TIMER_DELAY_MS";
 pub const TIMER_DELAY_SEC: &[u8] = b"TIMER_DELAY_SEC";

@@ -114,6 +114,15 @@ pub fn log_offset_in(offset_id: &[u8]) -> Option<i64> {
     const_hex::decode_to_array(offset_id.last_chunk::<16>()?).ok().map(i64::from_be_bytes)
 }
 
+/// The store host and the `commitLogOffset`, if that is what the text is.
+pub fn parse_offset_id(offset_id: &str) -> Option<(Host, i64)> {
+    let raw = const_hex::decode(offset_id).ok()?;
+    let mut reader = Reader::new(&raw);
+    let parts = (Host::decode(&mut reader, raw.len() > 16).ok()?, reader.i64().ok()?);
+    // A client's own message id is as long, but has no port in that place.
+    (reader.is_empty() && raw[raw.len() - 12..][..2] == [0, 0]).then_some(parts)
+}
+
 /// What all the messages of one send have in common.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Origin {

@@ -17,6 +17,7 @@ mod index;
 mod journal;
 mod locks;
 mod log;
+pub mod meters;
 pub mod offline;
 mod offsets;
 mod read;
@@ -28,7 +29,7 @@ pub mod sim;
 pub mod uring;
 
 pub use error::StoreError;
-pub use held::Sort;
+pub use held::{Held, NEVER, Sort};
 pub use ids::{GroupId, GroupQueue, Handle, LogPosition, QueueKey, ShardId, TopicId};
 pub use index::keys::Marks;
 pub use locks::LOCK_LIFETIME;
@@ -38,4 +39,4 @@ pub use shard::{Config, Retention, Shard, WORKING_SEGMENTS};
 pub use signal::{Signal, first_of};
 
 /// Keys are ids that we assign, so a fixed seed is safe, and it keeps simulated runs repeatable.
-type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+pub type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

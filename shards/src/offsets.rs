@@ -33,6 +33,8 @@ pub struct Offsets {
     resets: IdMap<GroupQueue, Reset>,
     unwritten: VecDeque<GroupQueue>,
     write_by: Option<Duration>,
+    /// The keys that have come since the meters were last read.
+    pub new_keys: Vec<GroupQueue>,
 }
 
 impl Offsets {
@@ -64,6 +66,7 @@ impl Offsets {
 
     pub fn set(&mut self, key: GroupQueue, offset: u64, now: Duration) {
         let before = self.slots.insert(key, Slot { offset, unwritten: true });
+        self.new_keys.extend(before.is_none().then_some(key));
         if !before.is_some_and(|slot| slot.unwritten) {
             self.unwritten.push_back(key);
             self.write_by.get_or_insert(now + LINGER);
@@ -126,7 +129,8 @@ impl Offsets {
     }
 
     pub fn replay(&mut self, key: GroupQueue, offset: u64, is_reset: bool) {
-        self.slots.insert(key, Slot { offset, unwritten: false });
+        let before = self.slots.insert(key, Slot { offset, unwritten: false });
+        self.new_keys.extend(before.is_none().then_some(key));
         self.resets.remove(&key);
         self.resets.extend(is_reset.then_some((key, Reset::Pending { first_told: None })));
     }

@@ -10,9 +10,10 @@ use hypergol_remoting::record::Origin;
 use smallvec::SmallVec;
 
 use crate::filter::Filter;
-use crate::held::Sort;
+use crate::held::{Held, Sort};
 use crate::ids::{GroupId, GroupQueue, Handle, LogPosition, QueueKey, TopicId};
 use crate::index::keys::Marks;
+use crate::meters::{Traffic, Vitals};
 use crate::signal::Signal;
 
 /// The most that the records of one send may take in the log. A segment always has room for that.
@@ -63,8 +64,22 @@ pub enum Request {
         time_ms: i64,
         boundary: Boundary,
     },
-    /// Answered with [`Outcome::Time`].
+    /// Answered with [`Outcome::Time`], as is the next.
     EarliestTime(QueueKey),
+    /// When the oldest batch that the log still has was written.
+    LogStartTime,
+    /// Answered with [`Outcome::Times`]. Keep it short, like the next: it holds the core.
+    StoreTimes(Vec<(QueueKey, u64)>),
+    /// Answered with [`Outcome::Standings`].
+    Describe(Vec<(QueueKey, Option<GroupId>)>),
+    /// Answered with [`Outcome::Held`], which may be empty although there is more.
+    ListHeld {
+        sort: Sort,
+        topic: Option<TopicId>,
+        from: LogPosition,
+    },
+    /// Answered with [`Outcome::Vitals`]. The shard goes on counting in this empty one.
+    ReadMeters(Box<Traffic>),
     /// Answered with [`Outcome::Found`] and one record. The handle may be anything that a client sent.
     Fetch {
         handle: Handle,
@@ -125,6 +140,8 @@ pub enum Verdict {
         topic: TopicId,
         unique_key: Bytes,
     },
+    /// Has a half checked at once, and as often as a new one.
+    Recheck,
     /// Only for a message whose record is damaged.
     GiveUp,
 }
@@ -198,6 +215,13 @@ pub enum Outcome {
     Pulled(Pulled),
     Offset(Option<u64>),
     Time(Option<i64>),
+    Times(Vec<Option<i64>>),
+    Standings(Vec<Standing>),
+    Held {
+        found: Vec<Held>,
+        next: Option<LogPosition>,
+    },
+    Vitals(Box<Vitals>),
     Found(Vec<Bytes>),
     /// The locks that were granted.
     Locked(Vec<GroupQueue>),
@@ -208,6 +232,14 @@ pub enum Outcome {
     Refused(Refusal),
     /// A write failed, and may or may not have happened. Any reply would be a guess.
     Unknown,
+}
+
+/// Where a queue starts and ends, and where a group stands in it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub min: u64,
+    pub max: u64,
+    pub committed: Option<u64>,
 }
 
 /// A transaction is still open.
@@ -234,6 +266,8 @@ pub struct Pulled {
     pub next_offset: u64,
     pub min_offset: u64,
     pub max_offset: u64,
+    pub messages: u32,
+    pub has_waited: bool,
     /// Whole records, as slices of the caches.
     pub records: Vec<Bytes>,
 }

@@ -69,6 +69,14 @@ impl Folder {
     }
 }
 
+/// How much more its file system holds, if that is in memory.
+pub fn free_memory_at(path: &Path) -> Option<u64> {
+    const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
+    let found = rustix::fs::statfs(path).ok().filter(|found| found.f_type == TMPFS_MAGIC)?;
+    // One without a size has no blocks.
+    Some(if found.f_blocks == 0 { u64::MAX } else { found.f_bavail * found.f_bsize as u64 })
+}
+
 pub(crate) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
     folder.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
 }
@@ -153,7 +161,15 @@ impl File for DirectFile {
     }
 
     async fn allocate(&self, len: u64) -> io::Result<()> {
-        Ok(self.file.pre_allocate(len, false).await?)
+        let path = self.file.path().map(|path| path.to_owned()).unwrap_or_default();
+        // In memory, allocating means clearing each page, which would keep the writer for most of a second.
+        match free_memory_at(&path) {
+            Some(free) if free < len.saturating_sub(self.size().await?) => {
+                Err(io::ErrorKind::StorageFull.into())
+            }
+            Some(_) => self.truncate(len).await,
+            None => Ok(self.file.pre_allocate(len, false).await?),
+        }
     }
 
     async fn truncate(&self, len: u64) -> io::Result<()> {

@@ -1,14 +1,22 @@
 //! The command line.
 
+mod brokers;
+mod cluster;
+mod group;
 mod message;
-mod serve;
+mod output;
 mod store;
+mod topic;
+mod transaction;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+pub use self::output::{OutputClosed, print};
+use crate::config;
 
 #[derive(Debug, Parser)]
 #[command(version, about)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -17,30 +25,55 @@ pub struct Cli {
 enum Command {
     /// Run the broker and its name server
     #[command(
-        after_help = "Example:\n  hypergol serve --data /var/lib/hypergol --listen 0.0.0.0\n\nReplaces mqbroker and mqnamesrv."
+        after_help = "Each flag is also a key of the TOML file, and a variable such as HYPERGOL_HTTP_PORT.\n\n\
+        Examples:\n  hypergol serve --data /var/lib/hypergol --listen 0.0.0.0\n  \
+        hypergol serve -c broker.conf --data /var/lib/hypergol\n\nReplaces mqbroker and mqnamesrv."
     )]
-    Serve(Box<serve::Args>),
-    /// Send and read messages
+    Serve(Box<config::Args>),
+    /// Create, show, change and delete topics
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// See how far consumer groups are, and move, pause or delete them
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Send, read and find messages
     #[command(subcommand)]
     Message(message::Command),
-    /// Check, describe or repair the data folder of a stopped broker
+    /// List open transactions, and decide those that are stuck
+    #[command(subcommand)]
+    Transaction(transaction::Command),
+    /// Show the brokers, and set their incident controls
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Import, back up, restore, check or repair a data folder
     #[command(subcommand)]
     Store(store::Command),
     /// Load any remoting broker, and check what it delivers
     #[command(
         after_help = "Examples:\n  hypergol bench\n  hypergol bench --size 1KiB --rate 10000 --consume live\n  \
-         hypergol bench compare --broker java=10.0.0.1:9876 --broker hypergol=10.0.0.2:9876"
+        hypergol bench compare --broker java=10.0.0.1:9876 --broker hypergol=10.0.0.2:9876"
     )]
     Bench(Box<hypergol_bench::Args>),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = "Example:\n  hypergol completions bash > /etc/bash_completion.d/hypergol")]
+    Completions { shell: clap_complete::Shell },
 }
 
-impl Cli {
-    pub fn run(self) -> anyhow::Result<()> {
-        match self.command {
-            Command::Serve(args) => serve::run(*args),
-            Command::Message(command) => command.run(),
-            Command::Store(command) => command.run(),
-            Command::Bench(args) => args.run(),
+pub fn run() -> anyhow::Result<()> {
+    let matches = Cli::command().get_matches();
+    match Cli::from_arg_matches(&matches)?.command {
+        Command::Serve(args) => config::serve(&args, matches.subcommand().expect("it is `serve`").1),
+        Command::Topic(command) => command.run(),
+        Command::Group(command) => command.run(),
+        Command::Message(command) => command.run(),
+        Command::Transaction(command) => command.run(),
+        Command::Cluster(command) => command.run(),
+        Command::Store(command) => command.run(),
+        Command::Bench(args) => args.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "hypergol", &mut script);
+            print(&String::from_utf8(script)?)
         }
     }
 }

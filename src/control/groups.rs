@@ -7,13 +7,24 @@ use hypergol_shards::catalog::{Draft, Subscription};
 use super::topics;
 use crate::names;
 use crate::refusal::{Refusal, refuse};
+use crate::server::controls::Controls;
 
 const MAX_GROUPS: usize = 100_000;
 /// For each group. Its record in the catalog must fit in a batch.
 const MAX_SUBSCRIPTIONS: usize = 1024;
 const MAX_SELECTORS_BYTES: usize = 256 << 10;
 
-pub fn ensure(draft: &mut Draft, name: &str) -> Result<(), Refusal> {
+pub fn auto_create(draft: &mut Draft, controls: Controls, name: &str) -> Result<(), Refusal> {
+    if !(controls.creates_groups || draft.group(name).is_some() || names::is_system_group(name)) {
+        refuse!(
+            SUBSCRIPTION_GROUP_NOT_EXIST,
+            "the group {name:?} does not exist; create it, or turn the broker's autoCreateSubscriptionGroup on"
+        );
+    }
+    ensure(draft, name)
+}
+
+fn ensure(draft: &mut Draft, name: &str) -> Result<(), Refusal> {
     if draft.group(name).is_none() {
         names::check_group(name)
             .map_err(|bad| Refusal { code: response::SUBSCRIPTION_GROUP_NOT_EXIST, ..bad })?;
@@ -26,8 +37,8 @@ pub fn ensure(draft: &mut Draft, name: &str) -> Result<(), Refusal> {
 }
 
 /// Push consumers subscribe to their retry topic from the start, and tools find a group by its route.
-pub fn ensure_with_retry_topic(draft: &mut Draft, name: &str) -> Result<(), Refusal> {
-    ensure(draft, name)?;
+pub fn ensure_with_retry_topic(draft: &mut Draft, controls: Controls, name: &str) -> Result<(), Refusal> {
+    auto_create(draft, controls, name)?;
     let queues = draft.group(name).map_or(1, |group| group.settings.retry_queue_nums.max(1));
     topics::ensure(draft, &names::retry_topic(name), queues)
 }

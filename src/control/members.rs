@@ -1,22 +1,35 @@
 //! Who is connected, and in which groups. Consumers split the queues among themselves from these lists.
 
+mod views;
+
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use hypergol_remoting::bodies::{ConsumerData, MessageModel, SubscriptionData};
+use hypergol_remoting::bodies::{ConsumeFrom, ConsumeType, ConsumerData, MessageModel, SubscriptionData};
 
+pub use self::views::MemberView;
 use super::Producers;
 use crate::core::ClientId;
 
 /// Four missed heartbeats.
 const CLIENT_LIFETIME: Duration = Duration::from_secs(120);
 
+/// What a heartbeat's frame says of its sender.
+#[derive(Debug)]
+pub struct Profile {
+    pub user: Option<Arc<str>>,
+    pub address: SocketAddr,
+    pub language: &'static str,
+    pub version: i32,
+}
+
 #[derive(Debug)]
 struct Client {
     id: Arc<str>,
-    user: Option<Arc<str>>,
+    profile: Profile,
     producer_groups: Vec<Arc<str>>,
     consumer_groups: BTreeSet<Arc<str>>,
     last_heartbeat: Instant,
@@ -26,6 +39,8 @@ struct Client {
 struct Member {
     client_id: Arc<str>,
     model: MessageModel,
+    consume_type: ConsumeType,
+    from: ConsumeFrom,
     /// By topic.
     subscriptions: BTreeMap<String, SubscriptionData>,
 }
@@ -53,7 +68,7 @@ impl Members {
         &mut self,
         client: ClientId,
         id: &str,
-        user: Option<Arc<str>>,
+        profile: Profile,
         producer_groups: Vec<Arc<str>>,
         now: Instant,
     ) {
@@ -65,11 +80,11 @@ impl Members {
         let id = id.into();
         self.producers.set(client, &id, &producer_groups, true);
         self.clients
-            .insert(client, Client { id, user, producer_groups, consumer_groups, last_heartbeat: now });
+            .insert(client, Client { id, profile, producer_groups, consumer_groups, last_heartbeat: now });
     }
 
     pub fn user_with_id(&self, id: &str) -> Option<&Arc<str>> {
-        self.clients.get(&self.producers.with_id(id)?)?.user.as_ref()
+        self.clients.get(&self.producers.with_id(id)?)?.profile.user.as_ref()
     }
 
     /// Follows the client's [`Self::heartbeat`].
@@ -80,8 +95,13 @@ impl Members {
         );
         let subscriptions =
             consumer.subscription_data_set.into_iter().map(|data| (data.topic.clone(), data)).collect();
-        let member =
-            Member { client_id: Arc::clone(&known.id), model: consumer.message_model, subscriptions };
+        let member = Member {
+            client_id: Arc::clone(&known.id),
+            model: consumer.message_model,
+            consume_type: consumer.consume_type,
+            from: consumer.consume_from_where,
+            subscriptions,
+        };
         let members = self.groups.entry(Arc::clone(&group)).or_default();
         if members
             .get(&client)
@@ -195,11 +215,12 @@ mod tests {
             expression_type: "SQL92".into(),
             sub_version: client as i64,
         };
-        members.heartbeat(ClientId(client), id, None, vec!["p".into()], now);
+        let profile = Profile { user: None, address: ([0; 4], 0).into(), language: "GO", version: 0 };
+        members.heartbeat(ClientId(client), id, profile, vec!["p".into()], now);
         let consumer = ConsumerData {
             group_name: "g".into(),
-            message_model: MessageModel::Clustering,
             subscription_data_set: vec![subscription],
+            ..ConsumerData::default()
         };
         members.join(ClientId(client), consumer);
         members.changed.pop_first().is_some()

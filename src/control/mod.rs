@@ -17,7 +17,7 @@ use hypergol_shards::catalog::{CatalogStore, Draft, TopicSettings};
 use hypergol_shards::uring::Folder;
 use hypergol_shards::{Completion, Outcome, StoreError, Ticket};
 
-use self::members::Members;
+pub use self::members::{MemberView, Members, Profile};
 pub use self::producers::Producers;
 use crate::core::{ClientId, Mail, Node};
 use crate::handlers::Push;
@@ -33,7 +33,6 @@ const NOTICE_INTERVAL: Duration = Duration::from_millis(1100);
 /// rebalance; 5.5 waits for its next poll, up to 30 s away. So the notices go on for that long.
 const NOTICES_OF_A_NEW_TOPIC: u8 = 30;
 
-#[derive(Debug)]
 pub enum Command {
     AutoCreateTopic {
         name: String,
@@ -57,8 +56,10 @@ pub enum Command {
     },
     DeleteTopic(String),
     DeleteGroup(String),
-    /// With the user who signed it.
-    Heartbeat(ClientId, Heartbeat, Option<Arc<str>>),
+    /// With Java's keys.
+    SetControls(Vec<(String, String)>),
+    Heartbeat(ClientId, Heartbeat, Profile),
+    Look(Box<dyn FnOnce(&Members) + Send>),
     Leave {
         client: ClientId,
         producer_group: Option<String>,
@@ -95,6 +96,13 @@ impl Control {
     pub async fn start(mut store: CatalogStore<Folder>, node: Arc<Node>) -> Result<Self, StoreError> {
         let mut draft = store.draft();
         topics::ensure_built_in(&mut draft, &node.settings);
+        let (configured, controls) = (node.settings.configured_controls(), node.settings.controls(&draft));
+        draft.set_overrides(controls.as_overrides_of(configured));
+        for (key, value) in
+            controls.properties().into_iter().filter(|pair| !configured.properties().contains(pair))
+        {
+            tracing::warn!("{key} is still {value}, as it was set at run time");
+        }
         store.commit(draft).await?;
         Ok(Self { node, store, members: Members::default() })
     }
@@ -134,8 +142,9 @@ impl Control {
                 "the broker cannot write its topics and groups to disk",
             )
         });
-        if self.node.catalog.load().narrowings() != before.narrowings() {
-            self.node.post_to_all(|| Mail::CatalogNarrowed);
+        let after = self.node.catalog.load();
+        if (after.narrowings(), after.overrides()) != (before.narrowings(), before.overrides()) {
+            self.node.post_to_all(|| Mail::CatalogChanged);
         }
         for (answer, needs_catalog, asker) in answers {
             match asker {
@@ -178,12 +187,13 @@ impl Control {
     }
 
     fn apply(&mut self, command: Command, draft: &mut Draft) -> Answer {
+        let mut controls = self.node.settings.controls(draft);
         match command {
             Command::AutoCreateTopic { name, template, queues } => {
-                topics::auto_create(draft, &name, &template, queues)?
+                topics::auto_create(draft, controls, &name, &template, queues)?
             }
-            Command::AutoCreateGroup(name) => groups::ensure(draft, &name)?,
-            Command::CreateRetryTopic(group) => groups::ensure_with_retry_topic(draft, &group)?,
+            Command::AutoCreateGroup(name) => groups::auto_create(draft, controls, &name)?,
+            Command::CreateRetryTopic(group) => groups::ensure_with_retry_topic(draft, controls, &group)?,
             Command::CreateDeadLetterTopic(group) => {
                 topics::ensure(draft, &names::dead_letter_topic(&group), 1)?
             }
@@ -193,12 +203,17 @@ impl Control {
             Command::UpdateGroup { config, may_change } => groups::update(draft, config, may_change)?,
             Command::DeleteTopic(name) => draft.delete_topic(&name),
             Command::DeleteGroup(name) => draft.delete_group(&name),
-            Command::Heartbeat(client, heartbeat, user) => {
+            Command::SetControls(pairs) => {
+                pairs.iter().try_for_each(|(key, value)| controls.set(key, value))?;
+                draft.set_overrides(controls.as_overrides_of(self.node.settings.configured_controls()));
+            }
+            Command::Look(look) => look(&self.members),
+            Command::Heartbeat(client, heartbeat, profile) => {
                 // Replies go to a client id, so taking another user's would take their replies.
                 if self
                     .members
                     .user_with_id(&heartbeat.client_id)
-                    .is_some_and(|owner| Some(owner) != user.as_ref())
+                    .is_some_and(|owner| Some(owner) != profile.user.as_ref())
                 {
                     refuse!(
                         NO_PERMISSION,
@@ -211,7 +226,13 @@ impl Control {
                     .into_iter()
                     .map(|producer| producer.group_name.into())
                     .collect();
-                self.members.heartbeat(client, &heartbeat.client_id, user, producer_groups, Instant::now());
+                self.members.heartbeat(
+                    client,
+                    &heartbeat.client_id,
+                    profile,
+                    producer_groups,
+                    Instant::now(),
+                );
                 // One bad group must not cost a client its others.
                 let joins = heartbeat
                     .consumer_data_set
@@ -250,7 +271,7 @@ impl Control {
 
     fn join(&mut self, client: ClientId, consumer: ConsumerData, draft: &mut Draft) -> Result<(), Refusal> {
         let group = consumer.group_name.clone();
-        groups::ensure_with_retry_topic(draft, &group)?;
+        groups::ensure_with_retry_topic(draft, self.node.settings.controls(draft), &group)?;
         let topics: Vec<_> =
             consumer.subscription_data_set.iter().map(|data| (data.topic.clone(), data.is_sql())).collect();
         self.members.join(client, consumer);

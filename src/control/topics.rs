@@ -7,6 +7,7 @@ use hypergol_shards::catalog::{Draft, TopicSettings};
 
 use crate::names;
 use crate::refusal::{Refusal, refuse};
+use crate::server::controls::Controls;
 use crate::server::settings::Settings;
 
 const MAX_TOPICS: usize = 200_000;
@@ -21,10 +22,10 @@ fn with_queues(queues: u16, perm: u8) -> TopicSettings {
 pub fn ensure_built_in(draft: &mut Draft, settings: &Settings) {
     let (all, reply_topic) =
         (READ_WRITE | perm::INHERIT, format!("{}{}", settings.cluster, names::REPLY_SUFFIX));
+    draft.put_topic(TEMPLATE_TOPIC, with_queues(settings.auto_create_queues, all));
     for (name, queues, perm) in [
-        (TEMPLATE_TOPIC, 8, all),
         // Tools and the proxy find brokers through these two.
-        (&settings.cluster, 16, all),
+        (&*settings.cluster, 16, all),
         (&settings.broker_name, 1, all),
         (&reply_topic, 1, READ_WRITE),
         (names::TRACE_TOPIC, 1, READ_WRITE),
@@ -58,9 +59,21 @@ fn put(draft: &mut Draft, name: &str, settings: TopicSettings) -> Result<(), Ref
     Ok(())
 }
 
-pub fn auto_create(draft: &mut Draft, name: &str, template: &str, queues: i32) -> Result<(), Refusal> {
+pub fn auto_create(
+    draft: &mut Draft,
+    controls: Controls,
+    name: &str,
+    template: &str,
+    queues: i32,
+) -> Result<(), Refusal> {
     if draft.topic(name).is_some() {
         return Ok(());
+    }
+    if !controls.creates_topics {
+        refuse!(
+            TOPIC_NOT_EXIST,
+            "the topic {name} does not exist; create it, or turn the broker's autoCreateTopicEnable on"
+        );
     }
     let template = draft
         .topic(template)

@@ -162,8 +162,10 @@ impl Core {
     pub(super) async fn keep_house(self: Rc<Self>) {
         let budget = &self.budget;
         for tick in (0..TICKS_PER_SWEEP).cycle() {
+            let due = Instant::now() + TICK;
             glommio::timer::sleep(TICK).await;
             budget.now.set(Instant::now());
+            self.meters.count_stall(budget.now() - due);
             if tick == 0 || budget.frames.is_spent() || budget.replies.is_spent() {
                 self.connections.borrow().values().for_each(|connection| connection.look_over());
             }

@@ -6,6 +6,7 @@
 mod budget;
 mod connection;
 mod input;
+mod meters;
 mod node;
 mod output;
 mod parcels;
@@ -17,15 +18,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
-use futures::channel::mpsc;
+use futures::channel::{mpsc, oneshot};
 use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use hypergol_shards::uring::{Folder, SystemClock};
 use hypergol_shards::{Completion, Config, Outbox, Outcome, ShardId, Signal, Ticket, first_of};
 use hypergol_tuning::Courtesy;
+use slab::Slab;
 
 use self::budget::Budget;
 pub use self::connection::{Connection, Service};
+use self::meters::Meters;
+pub use self::meters::{CallKind, CoreReading, Moment};
 pub use self::node::{ClientId, CoreId, Inbox, Mail, Node};
 pub use self::output::Output;
 use self::parcels::Parcels;
@@ -43,6 +47,9 @@ pub struct Core {
     budget: Rc<Budget>,
     pub scratch: RefCell<Scratch>,
     pub parcels: RefCell<Parcels>,
+    pub meters: Meters,
+    /// What the admin thread has asked of the shards, by [`Ticket::request`].
+    asked: RefCell<Slab<oneshot::Sender<Outcome>>>,
     courtesy: Courtesy,
     draining: Cell<bool>,
     connection_closed: Signal,
@@ -76,6 +83,8 @@ pub async fn run(
         connections_ever: Cell::new(0),
         scratch: RefCell::default(),
         parcels: RefCell::default(),
+        meters: Meters::default(),
+        asked: RefCell::default(),
         courtesy: Courtesy::default(),
         draining: Cell::new(false),
         connection_closed: Signal::default(),
@@ -127,7 +136,13 @@ impl Core {
                         connection.flush();
                     }
                 }
-                Mail::CatalogNarrowed => self.shards.values().for_each(|shard| shard.submit([])),
+                Mail::Ask(shard, request, answer) => {
+                    let number = self.asked.borrow_mut().insert(answer) as u32;
+                    let ticket = Ticket { client: ClientId::admin(self.id).0, request: number };
+                    self.shards[&shard].submit([(ticket, *request)]);
+                }
+                Mail::ReadMeters(answer) => drop(answer.send(self.meters.read())),
+                Mail::CatalogChanged => self.shards.values().for_each(|shard| shard.submit([])),
                 Mail::Drain => {
                     self.draining.set(true);
                     self.shards.values().for_each(Shard::drain);
@@ -160,12 +175,17 @@ impl Core {
 
     /// Encodes the replies, and then writes to each connection once.
     fn answer(&self, completions: impl IntoIterator<Item = Completion>, touched: &mut Vec<Rc<Connection>>) {
+        self.meters.read_clock();
         for Completion { ticket, outcome } in completions {
             if let Outcome::CheckBack(check) = outcome {
                 handlers::on_check_back(self, check);
                 continue;
             }
             if touched.last().is_none_or(|last| last.id.0 != ticket.client) {
+                if ticket.client == ClientId::admin(self.id).0 {
+                    let _ = self.asked.borrow_mut().remove(ticket.request as usize).send(outcome);
+                    continue;
+                }
                 let Some(connection) = self.connection(ClientId(ticket.client)) else { continue };
                 touched.push(connection);
             }

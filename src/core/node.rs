@@ -2,15 +2,16 @@
 
 use std::net::TcpStream;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use futures::channel::{mpsc, oneshot};
 use hypergol_shards::catalog::SharedCatalog;
-use hypergol_shards::{Completion, Request, ShardId, Ticket};
+use hypergol_shards::{Completion, Outcome, Request, ShardId, Ticket};
 
-use super::Service;
+use super::{CoreReading, Service};
 use crate::access::Users;
+use crate::admin::{Job, Jobs, Served};
 use crate::control::{Answer, Asker, Command, Commands, Producers};
 use crate::handlers::Push;
 use crate::server::settings::Settings;
@@ -29,6 +30,11 @@ impl ClientId {
         Self((core.0 as u64) << Self::SERIAL_BITS | serial)
     }
 
+    /// Stands for the admin thread.
+    pub fn admin(core: CoreId) -> Self {
+        Self::new(core, (1 << Self::SERIAL_BITS) - 1)
+    }
+
     #[inline]
     pub fn core(self) -> CoreId {
         CoreId((self.0 >> Self::SERIAL_BITS) as usize)
@@ -43,8 +49,11 @@ pub enum Mail {
     Requests(ShardId, Vec<(Ticket, Request)>),
     Completions(Vec<Completion>),
     Push(ClientId, Push),
+    /// From the admin thread, as is the next.
+    Ask(ShardId, Box<Request>, oneshot::Sender<Outcome>),
+    ReadMeters(oneshot::Sender<CoreReading>),
     /// Has idle shards take the latest catalog, which busy ones do anyway.
-    CatalogNarrowed,
+    CatalogChanged,
     /// Read no more requests, answer those in flight, and report.
     Drain,
     /// Checkpoint and end.
@@ -60,14 +69,18 @@ pub struct Node {
     /// `None` without access control.
     pub users: ArcSwapOption<Users>,
     pub connection_count: AtomicUsize,
+    /// Our name server's routes show no writable queue. As in Java, a restart ends that.
+    pub is_write_perm_wiped: AtomicBool,
+    pub is_stopping: AtomicBool,
     mailboxes: Vec<mpsc::UnboundedSender<Mail>>,
     control: mpsc::UnboundedSender<(Command, Asker)>,
+    admin: mpsc::UnboundedSender<(Job, oneshot::Sender<Served>)>,
 }
 
 impl Node {
-    pub fn new(settings: Settings, catalog: SharedCatalog) -> (Arc<Self>, Vec<Inbox>, Commands) {
+    pub fn new(settings: Settings, catalog: SharedCatalog) -> (Arc<Self>, Vec<Inbox>, Commands, Jobs) {
         let (mailboxes, inboxes) = settings.cores.iter().map(|_| mpsc::unbounded()).unzip();
-        let (control, commands) = mpsc::unbounded();
+        let ((control, commands), (admin, jobs)) = (mpsc::unbounded(), mpsc::unbounded());
         (
             Arc::new(Self {
                 settings,
@@ -75,11 +88,15 @@ impl Node {
                 producers: ArcSwap::default(),
                 users: ArcSwapOption::empty(),
                 connection_count: AtomicUsize::new(0),
+                is_write_perm_wiped: AtomicBool::new(false),
+                is_stopping: AtomicBool::new(false),
                 mailboxes,
                 control,
+                admin,
             }),
             inboxes,
             commands,
+            jobs,
         )
     }
 
@@ -97,6 +114,10 @@ impl Node {
         let _ = self.mailboxes[core.0].unbounded_send(mail);
     }
 
+    pub fn mailbox_depth(&self, core: CoreId) -> usize {
+        self.mailboxes[core.0].len()
+    }
+
     pub fn post_to_all(&self, mail: impl Fn() -> Mail) {
         (0..self.core_count()).for_each(|core| self.post(CoreId(core), mail()));
     }
@@ -105,6 +126,12 @@ impl Node {
     pub fn ask_control(&self, command: Command) -> oneshot::Receiver<Answer> {
         let (answer, answered) = oneshot::channel();
         let _ = self.control.unbounded_send((command, Asker::Task(answer)));
+        answered
+    }
+
+    pub fn ask_admin(&self, job: Job) -> oneshot::Receiver<Served> {
+        let (answer, answered) = oneshot::channel();
+        let _ = self.admin.unbounded_send((job, answer));
         answered
     }
 

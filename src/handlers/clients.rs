@@ -5,15 +5,16 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use hypergol_remoting::Format;
-use hypergol_remoting::bodies::{CheckClientConfig, Heartbeat, MessageModel, SQL92};
-use hypergol_remoting::headers::{OfGroup, UnregisterClient};
+use hypergol_remoting::bodies::{CheckClientConfig, GroupConfig, Heartbeat, MessageModel, SQL92};
+use hypergol_remoting::headers::{GetGroup, OfGroup, UnregisterClient};
 use hypergol_shards::catalog::Group;
 use hypergol_shards::filter::{Filter, Selector};
 use hypergol_shards::{GroupId, GroupQueue, LOCK_LIFETIME};
 
+use super::push::Questions;
 use super::{Call, Handled, Next};
 use crate::access::Right;
-use crate::control::Command;
+use crate::control::{Command, Profile};
 use crate::names;
 use crate::refusal::{Refusal, refuse};
 
@@ -47,6 +48,7 @@ pub struct Session {
     pub(super) format: Format,
     /// When each lock was last granted over this connection.
     pub(super) locks: HashMap<GroupQueue, Instant>,
+    pub(super) questions: Questions,
     /// By group and topic.
     subscriptions: HashMap<String, HashMap<String, Subscription>>,
 }
@@ -111,7 +113,13 @@ pub(super) fn heartbeat(call: &Call<'_>) -> Handled {
         session.subscriptions.insert(consumer.group_name.clone(), subscriptions.collect());
     }
     // The reply does not offer heartbeat V2, so clients always send their subscriptions.
-    Ok(Next::ask(Command::Heartbeat(call.connection.id, heartbeat, session.access_key.clone())))
+    let profile = Profile {
+        user: session.access_key.clone(),
+        address: call.connection.peer,
+        language: call.command.language(),
+        version: call.command.head.version,
+    };
+    Ok(Next::ask(Command::Heartbeat(call.connection.id, heartbeat, profile)))
 }
 
 /// Clients ask this as they start, so that a bad selector stops them there.
@@ -133,4 +141,17 @@ pub(super) fn list_consumers(call: &Call<'_>) -> Handled {
     let header: OfGroup<'_> = call.command.fields()?;
     call.permit(Right::Group, header.group)?;
     Ok(Next::ask(Command::ListConsumers(header.group.to_owned())))
+}
+
+/// The proxy asks this for each of its groups, and counts on it to create them.
+pub(super) fn group_settings(call: &Call<'_>) -> Handled {
+    let name = call.command.fields::<GetGroup<'_>>()?.group;
+    call.permit(Right::Group, name)?;
+    match call.catalog.group(name) {
+        Some(group) => call.succeed_with_json(&GroupConfig {
+            group_name: name.to_owned(),
+            settings: group.settings.clone(),
+        }),
+        None => Ok(Next::create(Command::AutoCreateGroup(name.to_owned()))),
+    }
 }

@@ -11,11 +11,11 @@ use hypergol_remoting::properties::{self, DELAY, TIMER_DELAY_MS, TIMER_DELAY_SEC
 use hypergol_shards::uring::wall_ms;
 use hypergol_shards::{Handle, Outcome, Request, Sort, TopicId, Verdict};
 
-use super::reply::unexpected;
 use super::{Call, Handled};
 use crate::access::Right;
 use crate::core::Node;
-use crate::refusal::{Refusal, refuse};
+use crate::records;
+use crate::refusal::{Refusal, refuse, unexpected};
 use crate::server::settings::{MAX_DELAY, Settings};
 
 /// For what a check-back adds to a half: its topic, its queue and a count.
@@ -194,7 +194,7 @@ pub(super) fn recall(call: &Call<'_>) -> Handled {
         let (rest, handle) = text
             .strip_prefix(&format!("v1 {} {} ", topic.name, call.settings().broker_name))?
             .rsplit_once(' ')?;
-        Some((rest.split_once(' ')?.1.to_owned(), call.resolve(handle.parse().ok()?).ok()?))
+        Some((rest.split_once(' ')?.1.to_owned(), records::resolve(call.catalog, handle.parse().ok()?).ok()?))
     });
     let Some((unique_key, handle)) = fields else {
         refuse!(

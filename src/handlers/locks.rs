@@ -8,12 +8,11 @@ use hypergol_remoting::bodies::{LockReply, LockRequest, MessageQueue};
 use hypergol_shards::catalog::Group;
 use hypergol_shards::{GroupQueue, Outcome, Request, ShardId};
 
-use super::reply::unexpected;
 use super::{Call, Handled, Next};
 use crate::access::Right;
 use crate::control::Command;
 use crate::names;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, unexpected};
 
 /// The queues of a request that are ours.
 struct Wanted {

@@ -1,8 +1,8 @@
 //! Request handlers. They never wait: each replies at once, passes the request to a shard, or returns an
-//! [`Errand`] for the control thread.
+//! [`Errand`] for the control thread or the admin thread.
 
 mod clients;
-mod groups;
+mod errand;
 mod holds;
 mod locks;
 mod namesrv;
@@ -13,28 +13,31 @@ mod queries;
 mod reply;
 mod retries;
 mod send;
-mod topics;
 mod transactions;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hypergol_remoting::code::{request, response};
+use hypergol_remoting::code::request;
 use hypergol_remoting::frame::first_frame;
-use hypergol_remoting::headers::perm;
-use hypergol_remoting::{Command, Decoder, FrameError, Head};
+use hypergol_remoting::{Command, Decoder, FrameError};
 use hypergol_shards::catalog::{Catalog, Topic};
-use hypergol_shards::{Handle, QueueKey, Request, ShardId};
+use hypergol_shards::{QueueKey, Request, ShardId};
 
 pub use self::clients::Session;
-pub use self::push::Push;
+pub use self::errand::Errand;
+use self::errand::Task;
+pub use self::holds::CHECK_HEADROOM_BYTES;
+pub use self::push::{Push, Question};
 pub use self::reply::Awaited;
 use self::reply::Responder;
+pub use self::send::choose_queue;
 pub use self::transactions::on_check_back;
-use crate::access::{self, Right, User};
-use crate::control;
+use crate::access::{self, Caller, Right, User};
 use crate::core::{Connection, Core, Service};
 use crate::refusal::{Refusal, refuse};
+use crate::server::controls::Controls;
+use crate::{admin, control};
 
 const MAX_JSON_BODY_BYTES: usize = 2 << 20;
 
@@ -53,6 +56,7 @@ struct Call<'a> {
     command: Command<'a>,
     /// Who signed it, on a broker with access control.
     user: Option<&'a Arc<User>>,
+    frame: &'a [u8],
     /// The buffer that the command's body is a slice of.
     frames: &'a Bytes,
 }
@@ -60,45 +64,20 @@ struct Call<'a> {
 /// What is left to do when a handler returns.
 enum Next {
     Nothing,
-    /// Reply with the control thread's answer.
-    Ask(Box<control::Command>),
-    /// Have the control thread create what is missing, and handle the request again.
-    Create(Box<control::Command>),
+    Errand(Box<Task>),
 }
 
 impl Next {
     fn ask(command: control::Command) -> Self {
-        Self::Ask(Box::new(command))
+        Self::Errand(Box::new(Task::Ask(command)))
     }
 
     fn create(command: control::Command) -> Self {
-        Self::Create(Box::new(command))
+        Self::Errand(Box::new(Task::Create(command)))
     }
 }
 
 type Handled = Result<Next, Refusal>;
-
-/// A request that the connection must wait for before it handles the next.
-pub struct Errand {
-    head: Head,
-    frame_len: usize,
-    command: Box<control::Command>,
-    then_again: bool,
-}
-
-impl Errand {
-    /// Returns how many bytes of the input are now handled: the frame's, or none.
-    pub async fn run(self, core: &Core, connection: &Connection) -> usize {
-        let stopping = |_| Err(Refusal::new(response::SERVICE_NOT_AVAILABLE, "the broker is stopping"));
-        let responder = Responder { core, connection, head: self.head };
-        match core.node.ask_control(*self.command).await.unwrap_or_else(stopping) {
-            Ok(_) if self.then_again => return 0,
-            Ok(body) => drop(responder.succeed(&(), &body)),
-            Err(refusal) => responder.refuse(&refusal),
-        }
-        self.frame_len
-    }
-}
 
 /// Handles frames until they run out, one is garbled, or one needs an errand. Returns the bytes before that.
 pub fn handle_frames(
@@ -108,26 +87,25 @@ pub fn handle_frames(
 ) -> (usize, Result<Option<Errand>, FrameError>) {
     let (catalog, users) = (core.node.catalog.load(), core.node.users.load());
     let Scratch { decoder, sends, .. } = &mut *core.scratch.borrow_mut();
-    let mut handled = 0;
+    let (mut handled, since) = (0, core.meters.read_clock());
     let mut handle_all = || {
         while let Some(frame) = first_frame(&frames[handled..])? {
             let command = decoder.decode(frame)?;
             let head = command.head;
-            let responder = Responder { core, connection, head };
-            // Nothing that we ask of a client depends on its reply.
+            let responder = Responder::new(core, connection, head, since);
             if head.is_response() {
+                connection.session.borrow_mut().questions.take_reply(&command);
                 handled += frame.len();
                 continue;
             }
             let user = users.as_ref().map(|users| users.signer_of(&command)).transpose();
-            let errand =
-                |command, then_again| Ok(Some(Errand { head, frame_len: frame.len(), command, then_again }));
             match user.and_then(|user| {
-                dispatch(&Call { responder, catalog: &catalog, command, user, frames }, sends)
+                dispatch(&Call { responder, catalog: &catalog, command, user, frame, frames }, sends)
             }) {
                 Ok(Next::Nothing) => {}
-                Ok(Next::Ask(command)) => return errand(command, false),
-                Ok(Next::Create(command)) => return errand(command, true),
+                Ok(Next::Errand(task)) => {
+                    return Ok(Some(Errand { head, since, frame_len: frame.len(), task }));
+                }
                 Err(refusal) => responder.refuse(&refusal),
             }
             handled += frame.len();
@@ -155,8 +133,6 @@ fn dispatch(call: &Call<'_>, sends: &mut send::Scratch) -> Handled {
         (Broker, HEART_BEAT) => clients::heartbeat(call),
         (Broker, UNREGISTER_CLIENT) => clients::unregister(call),
         (Broker, GET_CONSUMER_LIST_BY_GROUP) => clients::list_consumers(call),
-        (Broker, UPDATE_AND_CREATE_TOPIC) => topics::update(call),
-        (Broker, DELETE_TOPIC_IN_BROKER) => topics::delete(call),
         (Broker, SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2) => push::send_reply(call, sends),
         (Broker, CONSUMER_SEND_MSG_BACK) => retries::send_back(call),
         (Broker, END_TRANSACTION) => transactions::end(call),
@@ -166,20 +142,24 @@ fn dispatch(call: &Call<'_>, sends: &mut send::Scratch) -> Handled {
         (Broker, CHECK_CLIENT_CONFIG) => clients::check_subscription(call),
         (Broker, VIEW_MESSAGE_BY_ID) => queries::view(call),
         (Broker, QUERY_MESSAGE) => queries::query(call),
-        (Broker, INVOKE_BROKER_TO_RESET_OFFSET) => offsets::reset(call),
-        (Broker, GET_SUBSCRIPTIONGROUP_CONFIG) => groups::get(call),
-        (Broker, UPDATE_AND_CREATE_SUBSCRIPTIONGROUP) => groups::update(call),
-        (Broker, DELETE_SUBSCRIPTIONGROUP) => groups::delete(call),
-        (NameServer, DELETE_TOPIC_IN_NAMESRV) => namesrv::delete_route(call),
+        (Broker, GET_SUBSCRIPTIONGROUP_CONFIG) => clients::group_settings(call),
         (NameServer, GET_ROUTEINFO_BY_TOPIC) => namesrv::route(call),
         (NameServer, GET_BROKER_CLUSTER_INFO) => namesrv::cluster_info(call),
-        (Broker, code) => {
-            refuse!(REQUEST_CODE_NOT_SUPPORTED, "the broker does not support request code {code}")
-        }
-        (NameServer, code) => {
-            refuse!(REQUEST_CODE_NOT_SUPPORTED, "the name server does not support request code {code}")
-        }
+        _ => pass_to_admin(call),
     }
+}
+
+#[cold]
+fn pass_to_admin(call: &Call<'_>) -> Handled {
+    call.check_body_len()?;
+    let Connection { service, peer, local_ip, .. } = *call.connection;
+    let caller = Caller::new(call.user.cloned(), peer, call.settings());
+    Ok(Next::Errand(Box::new(Task::Admin(admin::Job {
+        frame: call.frame.to_vec(),
+        service,
+        caller,
+        local_ip,
+    }))))
 }
 
 impl<'a> std::ops::Deref for Call<'a> {
@@ -200,11 +180,9 @@ impl<'a> Call<'a> {
         self.catalog.topic(topic)?.locate(queue_id.try_into().ok()?)
     }
 
-    /// Checks that a client's `commitLogOffset` names a shard. That shard checks the rest.
-    fn resolve(&self, offset: i64) -> Result<Handle, Refusal> {
-        let handle = u64::try_from(offset).ok().map(Handle);
-        let known = handle.filter(|handle| usize::from(handle.shard().0) < self.catalog.shard_count());
-        Ok(known.ok_or(hypergol_shards::Refusal::NoSuchMessage)?)
+    #[inline]
+    fn controls(&self) -> Controls {
+        self.settings().controls(self.catalog)
     }
 
     #[inline]
@@ -216,48 +194,23 @@ impl<'a> Call<'a> {
         self.permit(Right::Group, group).and(self.permit(Right::Subscribe, topic))
     }
 
-    /// The parser itself refuses more than 128 levels of nesting in what it keeps.
-    fn json_body<T: serde::de::DeserializeOwned>(&self) -> Result<T, Refusal> {
+    fn check_body_len(&self) -> Result<(), Refusal> {
         if self.command.body.len() > MAX_JSON_BODY_BYTES {
             refuse!(INVALID_PARAMETER, "the request's body is longer than {MAX_JSON_BODY_BYTES} bytes");
         }
-        Ok(serde_json::from_slice(self.command.body)?)
-    }
-
-    /// For requests that create by hand. Without access control anyone may, as any send can create too.
-    fn check_creator(&self) -> Result<(), Refusal> {
-        self.user.map_or(Ok(()), |_| self.check_admin())
-    }
-
-    /// For requests that destroy data or change settings.
-    fn check_admin(&self) -> Result<(), Refusal> {
-        if let Some(user) = self.user {
-            return if user.admin {
-                Ok(())
-            } else {
-                refuse!(NO_PERMISSION, "the user {:?} is not an admin", user.access_key)
-            };
-        }
-        if !(self.settings().allow_remote_admin || self.connection.peer.ip().to_canonical().is_loopback()) {
-            refuse!(
-                NO_PERMISSION,
-                "only the broker's own machine may do that, unless it runs with --acl or --allow-remote-admin"
-            );
-        }
         Ok(())
     }
-}
 
-fn check_readable(topic: &Topic) -> Result<(), Refusal> {
-    if topic.settings.perm & perm::READ == 0 {
-        refuse!(NO_PERMISSION, "the topic {} is not readable", topic.name);
+    /// The parser itself refuses more than 128 levels of nesting in what it keeps.
+    fn json_body<T: serde::de::DeserializeOwned>(&self) -> Result<T, Refusal> {
+        self.check_body_len()?;
+        Ok(serde_json::from_slice(self.command.body)?)
     }
-    Ok(())
 }
 
 /// Finds a queue whose id must be below `count`.
 #[inline]
-fn locate(topic: &Topic, queue_id: i32, count: u16) -> Result<(QueueKey, ShardId), Refusal> {
+pub fn locate(topic: &Topic, queue_id: i32, count: u16) -> Result<(QueueKey, ShardId), Refusal> {
     match u16::try_from(queue_id).ok().filter(|&queue| queue < count).and_then(|queue| topic.locate(queue)) {
         Some(found) => Ok(found),
         None => refuse!(

@@ -1,12 +1,14 @@
 //! The name server. It answers from the catalog, so a topic has its route the moment that it exists.
 
+use std::sync::atomic::Ordering;
+
 use hypergol_remoting::bodies::{BrokerData, ClusterInfo, MASTER_ID, QueueData, TopicRoute};
-use hypergol_remoting::headers::{OfTopic, perm};
+use hypergol_remoting::headers::{OfTopic, TEMPLATE_TOPIC, perm};
 use hypergol_shards::catalog::TopicSettings;
 
 use super::{Call, Handled};
 use crate::names;
-use crate::refusal::refuse;
+use crate::refusal::Refusal;
 
 fn this_broker(call: &Call<'_>) -> BrokerData {
     let settings = call.settings();
@@ -27,6 +29,9 @@ pub(super) fn route(call: &Call<'_>) -> Handled {
         ..TopicSettings::default()
     };
     let topic = match call.topic(name) {
+        Ok(_) if name == TEMPLATE_TOPIC && !call.controls().creates_topics => {
+            return Err(Refusal::no_such_topic(name));
+        }
         Ok(topic) => &topic.settings,
         // A consumer heartbeats only to brokers that some route names. This way it finds us even before
         // its topics exist, and that heartbeat creates the retry topic.
@@ -39,9 +44,10 @@ pub(super) fn route(call: &Call<'_>) -> Handled {
         }
         Err(refusal) => return Err(refusal),
     };
+    let is_wiped = call.core.node.is_write_perm_wiped.load(Ordering::Relaxed);
     let queues = QueueData {
         broker_name: call.settings().broker_name.clone(),
-        perm: topic.perm,
+        perm: call.controls().route_perm(topic.perm) & if is_wiped { !perm::WRITE } else { !0 },
         read_queue_nums: topic.read_queues.into(),
         write_queue_nums: topic.write_queues.into(),
         topic_sys_flag: topic.sys_flag,
@@ -59,13 +65,4 @@ pub(super) fn cluster_info(call: &Call<'_>) -> Handled {
         cluster_addr_table: [(broker.cluster.clone(), vec![broker.broker_name.clone()])].into(),
         broker_addr_table: [(broker.broker_name.clone(), broker)].into(),
     })
-}
-
-/// Tools ask for this after they have deleted the topic on the broker, which took the route with it.
-pub(super) fn delete_route(call: &Call<'_>) -> Handled {
-    call.check_creator()?;
-    if let Some(topic) = call.catalog.topic(call.command.fields::<OfTopic<'_>>()?.topic) {
-        refuse!(SYSTEM_ERROR, "the topic {} still exists; delete it on the broker", topic.name);
-    }
-    call.succeed(&(), &[])
 }

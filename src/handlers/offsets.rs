@@ -1,14 +1,13 @@
 //! Consumer offsets, and the bounds of queues.
 
-use hypergol_remoting::bodies::{MessageQueue, offset_table};
 use hypergol_remoting::code::response;
 use hypergol_remoting::headers::{
-    OfQueue, OffsetReply, QueryConsumerOffset, ResetOffset, SearchOffset, TimeReply, UpdateConsumerOffset,
+    OfQueue, OffsetReply, QueryConsumerOffset, SearchOffset, TimeReply, UpdateConsumerOffset,
 };
-use hypergol_shards::{Boundary, Fallback, GroupQueue, Outcome, QueueKey, Request, ResetTo};
+use hypergol_shards::{Boundary, Fallback, GroupQueue, QueueKey, Request};
 
-use super::reply::{Shape, unexpected};
-use super::{Call, Handled, locate};
+use super::reply::Shape;
+use super::{Call, Handled};
 use crate::access::Right;
 use crate::refusal::{Refusal, refuse};
 
@@ -31,38 +30,6 @@ pub(super) fn query(call: &Call<'_>) -> Handled {
         Request::QueryOffset { queue, group: group.map(|group| group.id), fallback },
         Shape::Plain,
     )
-}
-
-pub(super) fn reset(call: &Call<'_>) -> Handled {
-    let header: ResetOffset<'_> = call.command.fields()?;
-    call.check_admin()?;
-    let topic = call.topic(header.topic)?;
-    let group = call.catalog.group(header.group).ok_or_else(|| Refusal::no_such_group(header.group))?.id;
-    let by_time = if header.time_ms < 0 { ResetTo::End } else { ResetTo::Time(header.time_ms) };
-    let (queue_ids, to) = match (header.queue_id, header.offset) {
-        (Some(id @ 0..), Some(offset @ 0..)) => (id..=id, ResetTo::Offset(offset as u64)),
-        (Some(id @ 0..), _) => (id..=id, by_time),
-        _ => (0..=i32::from(topic.settings.read_queues) - 1, by_time),
-    };
-    let queues = queue_ids
-        .clone()
-        .map(|id| locate(topic, id, topic.settings.read_queues))
-        .collect::<Result<Vec<_>, _>>()?;
-    let requests = queues
-        .into_iter()
-        .map(|(queue, shard)| (shard, Request::ResetOffset { key: GroupQueue { group, queue }, to }));
-    let topic = topic.name.to_string();
-    call.gather(requests, move |responder, outcomes| {
-        let broker_name = &responder.settings().broker_name;
-        let rows = queue_ids.zip(outcomes).map(|(queue_id, outcome)| match outcome {
-            Outcome::Offset(Some(offset)) => Ok((
-                MessageQueue { broker_name: broker_name.clone(), queue_id, topic: topic.clone() },
-                offset,
-            )),
-            other => Err(unexpected(other)),
-        });
-        responder.succeed(&(), offset_table(rows.collect::<Result<Vec<_>, _>>()?)?.as_bytes())
-    })
 }
 
 pub(super) fn update(call: &Call<'_>) -> Handled {

@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use hypergol_remoting::bodies::{MASTER_ID, SQL92};
 use hypergol_remoting::code::response;
-use hypergol_remoting::headers::{PullMessage, PullReply, pull_flag};
-use hypergol_shards::catalog::Group;
+use hypergol_remoting::headers::{PullMessage, PullReply, perm, pull_flag};
+use hypergol_shards::catalog::{Group, Topic};
 use hypergol_shards::filter::Filter;
 use hypergol_shards::{GroupQueue, Pull, PullStatus, Pulled, Request};
 
 use super::clients::parse_filter;
 use super::reply::{Responder, Shape};
-use super::{Call, Handled, Next, check_readable, locate};
+use super::{Call, Handled, Next, locate};
 use crate::control::Command;
+use crate::records::check_readable;
 use crate::refusal::{Refusal, refuse};
+use crate::server::controls::Controls;
 
 pub(super) fn pull(call: &Call<'_>) -> Handled {
     let header: PullMessage<'_> = call.command.fields()?;
@@ -22,25 +24,37 @@ pub(super) fn pull(call: &Call<'_>) -> Handled {
         refuse!(SYSTEM_BUSY, "the broker is overloaded: waiting pulls have spent their share of --memory");
     }
     let topic = call.topic(header.topic)?;
-    check_readable(topic)?;
     let (queue, shard) = locate(topic, header.queue_id, topic.settings.read_queues)?;
     let Some(group) = call.catalog.group(header.group) else {
         return Ok(Next::create(Command::AutoCreateGroup(header.group.to_owned())));
     };
-    if !group.settings.consume_enable {
-        refuse!(NO_PERMISSION, "the group {} may not consume", group.name);
-    }
+    check_open(call.controls(), topic, group)?;
+    let key = GroupQueue { group: group.id, queue };
     let if_flagged =
         |flag: i32, value: Option<i64>| u64::try_from(value.filter(|_| header.sys_flag & flag != 0)?).ok();
     let pull = Pull {
-        key: GroupQueue { group: group.id, queue },
+        key,
         offset: header.queue_offset,
         max_messages: header.max_messages.max(0) as u32,
         filter: filter(call, group, &header)?,
         wait: Duration::from_millis(if_flagged(pull_flag::SUSPEND, header.suspend_ms).unwrap_or(0)),
         commit: if_flagged(pull_flag::COMMIT_OFFSET, header.commit_offset),
     };
-    call.submit(shard, Request::Pull(pull), Shape::Pull { offset: header.queue_offset })
+    call.submit(shard, Request::Pull(pull), Shape::Pull { key, offset: header.queue_offset })
+}
+
+/// What an operator can close.
+#[inline]
+fn check_open(controls: Controls, topic: &Topic, group: &Group) -> Result<(), Refusal> {
+    controls.check_permission(perm::READ)?;
+    if !group.settings.consume_enable {
+        refuse!(
+            NO_PERMISSION,
+            "the group {} may not consume until its consumeEnable is true again",
+            group.name
+        );
+    }
+    check_readable(topic)
 }
 
 fn filter(call: &Call<'_>, group: &Group, header: &PullMessage<'_>) -> Result<Filter, Refusal> {
@@ -70,7 +84,21 @@ fn filter(call: &Call<'_>, group: &Group, header: &PullMessage<'_>) -> Result<Fi
     }
 }
 
-pub(super) fn reply(responder: Responder<'_>, asked_offset: i64, mut pulled: Pulled) -> Handled {
+pub(super) fn reply(
+    responder: Responder<'_>,
+    key: GroupQueue,
+    asked_offset: i64,
+    mut pulled: Pulled,
+) -> Handled {
+    let responder = Responder { is_long_poll: pulled.has_waited, ..responder };
+    // A pause holds for the pulls that were waiting too.
+    if pulled.has_waited {
+        let catalog = responder.core.node.catalog.load();
+        if let Some((topic, group)) = catalog.topic_by_id(key.queue.topic).zip(catalog.group_by_id(key.group))
+        {
+            check_open(responder.settings().controls(&catalog), topic, group)?;
+        }
+    }
     let (mut code, mut remark) = match pulled.status {
         PullStatus::Found => (response::SUCCESS, "FOUND"),
         PullStatus::NoMatch => (response::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE"),

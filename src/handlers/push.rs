@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use hypergol_remoting::code::request;
+use bytes::Bytes;
+use futures::channel::oneshot;
+use hypergol_remoting::code::{request, response};
 use hypergol_remoting::fields::ToFields;
 use hypergol_remoting::headers::{OfGroup, PushedReply, SendMessage};
-use hypergol_remoting::{Format, Head, properties};
+use hypergol_remoting::{Command, Format, Head, properties};
 use hypergol_shards::CheckBack;
 use hypergol_shards::uring::wall_ms;
 
 use super::{Call, Handled, Next, send, transactions};
+use crate::control::Answer;
 use crate::core::{Connection, Core, Mail};
-use crate::refusal::refuse;
+use crate::refusal::{Refusal, refuse};
 
 #[derive(Debug)]
 pub enum Push {
@@ -20,6 +23,42 @@ pub enum Push {
     Check(CheckBack),
     /// A whole frame.
     Reply(Vec<u8>),
+    Question(Box<Question>),
+}
+
+/// A tool's request, which a client answers.
+#[derive(Debug)]
+pub struct Question {
+    pub code: i32,
+    pub fields: Vec<(&'static str, String)>,
+    pub body: Bytes,
+    pub answer: oneshot::Sender<Answer>,
+}
+
+/// Those that a connection has yet to answer, by `opaque`. Requests that want no answer have 0.
+#[derive(Debug, Default)]
+pub(super) struct Questions {
+    last: i32,
+    open: Vec<(i32, oneshot::Sender<Answer>)>,
+}
+
+impl Questions {
+    fn add(&mut self, answer: oneshot::Sender<Answer>) -> i32 {
+        self.open.retain(|(_, answer)| !answer.is_canceled());
+        self.last = self.last % i32::MAX + 1;
+        self.open.push((self.last, answer));
+        self.last
+    }
+
+    pub fn take_reply(&mut self, reply: &Command<'_>) {
+        if let Some((_, answer)) = self.open.extract_if(.., |(opaque, _)| *opaque == reply.head.opaque).next()
+        {
+            let _ = answer.send(match reply.head.code {
+                response::SUCCESS => Ok(reply.body.to_vec()),
+                code => Err(Refusal::new(code, reply.remark())),
+            });
+        }
+    }
 }
 
 impl Push {
@@ -32,6 +71,12 @@ impl Push {
             }
             Self::Check(check) => transactions::send_check(core, connection, &check),
             Self::Reply(frame) => connection.write(|output| output.push_slice(frame.into())),
+            Self::Question(question) => {
+                let (Question { code, fields, body, answer }, session) =
+                    (*question, &mut *connection.session.borrow_mut());
+                let head = Head::request(session.format, code, session.questions.add(answer));
+                connection.write(|output| head.encode(output.text(), &fields, &body));
+            }
         }
     }
 }

@@ -1,49 +1,20 @@
 //! Finding messages by id and by key.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use hypergol_remoting::code::response;
 use hypergol_remoting::headers::{QueryMessage, QueryReply, ViewMessage};
-use hypergol_remoting::record::Record;
 use hypergol_shards::uring::wall_ms;
 use hypergol_shards::{KeyKind, KeyQuery, MAX_FOUND_BYTES, Outcome, Request};
 
-use super::reply::{Responder, unexpected};
-use super::{Call, Handled, check_readable};
-use crate::access::{Right, User, permit};
-use crate::refusal::{Refusal, refuse};
+use super::reply::Responder;
+use super::{Call, Handled};
+use crate::access::Right;
+use crate::records::{self, decode};
+use crate::refusal::{Refusal, refuse, unexpected};
 
 const MAX_MESSAGES: usize = 64;
-
-/// For a record that a shard has handed over.
-pub(super) fn decode(record: &[u8]) -> Record<'_> {
-    Record::parse(record).expect("shards hand over only records that they have checked")
-}
-
-/// The outcome of a [`Request::Fetch`], if the client may read it.
-pub(super) fn readable_record(
-    responder: Responder<'_>,
-    user: Option<&Arc<User>>,
-    outcome: Outcome,
-) -> Result<Bytes, Refusal> {
-    let Outcome::Found(mut records) = outcome else { return Err(unexpected(outcome)) };
-    let record = records.pop().expect("a fetch finds one record");
-    let (catalog, name) =
-        (responder.core.node.catalog.load(), String::from_utf8_lossy(decode(&record).topic));
-    permit(user, Right::Subscribe, &name).map_err(|_| not_yours())?;
-    check_readable(catalog.topic(&name).ok_or_else(|| Refusal::no_such_topic(&name))?)?;
-    Ok(record.clone())
-}
-
-/// It does not name the topic, which the client may have found by guessing offsets.
-pub(super) fn not_yours() -> Refusal {
-    Refusal::new(
-        response::NO_PERMISSION,
-        "the message at that offset is of a topic that the user has no right to",
-    )
-}
 
 fn check_reading(responder: Responder<'_>) -> Result<(), Refusal> {
     if responder.connection.is_backlogged() {
@@ -54,10 +25,10 @@ fn check_reading(responder: Responder<'_>) -> Result<(), Refusal> {
 
 pub(super) fn view(call: &Call<'_>) -> Handled {
     let header: ViewMessage<'_> = call.command.fields()?;
-    let (handle, topic) = (call.resolve(header.handle)?, header.topic.map(str::to_owned));
+    let (handle, topic) = (records::resolve(call.catalog, header.handle)?, header.topic.map(str::to_owned));
     let user = call.user.cloned();
     call.submit_then(handle.shard(), Request::Fetch { handle, or_held: true }, move |responder, outcome| {
-        let record = readable_record(responder, user.as_ref(), outcome)?;
+        let record = records::readable(&responder.core.node.catalog.load(), user.as_ref(), outcome)?;
         if let Some(topic) = topic.filter(|topic| topic.as_bytes() != decode(&record).topic) {
             refuse!(NO_PERMISSION, "the message at that offset is not of the topic {topic:?}");
         }
@@ -71,7 +42,7 @@ pub(super) fn query(call: &Call<'_>) -> Handled {
     let none_found = || Refusal::new(response::QUERY_NOT_FOUND, "no message has that key in that time range");
     call.permit(Right::Subscribe, header.topic)?;
     let topic = call.catalog.topic(header.topic).ok_or_else(none_found)?;
-    check_readable(topic)?;
+    records::check_readable(topic)?;
     let kind = match header.index_type {
         _ if header.is_unique_key => KeyKind::Unique,
         Some("U") => KeyKind::Unique,

@@ -8,12 +8,12 @@ use hypergol_remoting::Head;
 use hypergol_remoting::code::response;
 use hypergol_remoting::fields::ToFields;
 use hypergol_remoting::headers::{OffsetReply, TimeReply};
-use hypergol_shards::{Outcome, Request, ShardId};
+use hypergol_shards::{GroupQueue, Outcome, Request, ShardId};
 
 use super::{Handled, Next, pull, send};
 use crate::control::Command;
-use crate::core::{Connection, Core};
-use crate::refusal::Refusal;
+use crate::core::{CallKind, Connection, Core, Moment};
+use crate::refusal::{Refusal, unexpected};
 use crate::server::settings::Settings;
 
 type Continuation = Box<dyn FnOnce(Responder<'_>, Outcome) -> Handled>;
@@ -22,6 +22,7 @@ type Continuation = Box<dyn FnOnce(Responder<'_>, Outcome) -> Handled>;
 pub(super) enum Shape {
     Send(send::Receipt),
     Pull {
+        key: GroupQueue,
         offset: i64,
     },
     /// The outcome says it all.
@@ -33,6 +34,7 @@ pub(super) enum Shape {
 /// A request that is with a shard.
 pub struct Awaited {
     head: Head,
+    since: Moment,
     shape: Shape,
 }
 
@@ -50,12 +52,14 @@ impl Awaited {
 
     #[inline]
     pub fn reply(self, core: &Core, connection: &Connection, outcome: Outcome) {
-        let responder = Responder { core, connection, head: self.head };
+        let responder = Responder::new(core, connection, self.head, self.since);
         let handled = match (outcome, self.shape) {
             (Outcome::Unknown, _) => return connection.abort(),
             (outcome, Shape::Then(continuation)) => continuation(responder, outcome),
             (Outcome::Stored(stored), Shape::Send(receipt)) => receipt.reply(responder, &stored),
-            (Outcome::Pulled(pulled), Shape::Pull { offset }) => pull::reply(responder, offset, pulled),
+            (Outcome::Pulled(pulled), Shape::Pull { key, offset }) => {
+                pull::reply(responder, key, offset, pulled)
+            }
             (Outcome::Offset(Some(offset)), _) => {
                 responder.succeed(&OffsetReply { offset: offset as i64 }, &[])
             }
@@ -72,30 +76,40 @@ impl Awaited {
     }
 }
 
-/// The refusal in an outcome that is not the one hoped for.
-pub(super) fn unexpected(outcome: Outcome) -> Refusal {
-    match outcome {
-        Outcome::Refused(refusal) => refusal.into(),
-        other => unreachable!("the request cannot end in {other:?}"),
-    }
-}
-
 /// The means to go on with one request.
 #[derive(Clone, Copy)]
 pub(super) struct Responder<'a> {
     pub core: &'a Core,
     pub connection: &'a Connection,
     pub head: Head,
+    /// When the request was read.
+    pub since: Moment,
+    pub is_long_poll: bool,
 }
 
 impl<'a> Responder<'a> {
+    #[inline]
+    pub fn new(core: &'a Core, connection: &'a Connection, head: Head, since: Moment) -> Self {
+        Self { core, connection, head, since, is_long_poll: false }
+    }
+
+    /// Counts the request as ended, and says whether it wants its reply.
+    #[inline]
+    fn end(self, response: i32) -> bool {
+        let (is_oneway, is_long_poll) = (self.head.is_oneway(), self.is_long_poll);
+        self.core
+            .meters
+            .count_call(CallKind { request: self.head.code, response, is_oneway, is_long_poll }, self.since);
+        !is_oneway
+    }
+
     pub fn settings(self) -> &'a Settings {
         &self.core.node.settings
     }
 
     #[inline]
     pub fn succeed(self, fields: &impl ToFields, body: &[u8]) -> Handled {
-        if !self.head.is_oneway() {
+        if self.end(response::SUCCESS) {
             self.connection
                 .write(|output| self.head.reply(response::SUCCESS).encode(output.text(), fields, body));
         }
@@ -115,7 +129,7 @@ impl<'a> Responder<'a> {
         fields: &impl ToFields,
         records: Vec<Bytes>,
     ) -> Handled {
-        if !self.head.is_oneway() {
+        if self.end(code) {
             self.connection.write(|output| {
                 self.head.reply(code).encode_header(
                     output.text(),
@@ -135,7 +149,7 @@ impl<'a> Responder<'a> {
 
     #[inline]
     pub fn submit(self, shard: ShardId, request: Request, shape: Shape) -> Handled {
-        let ticket = self.connection.expect(Awaited { head: self.head, shape });
+        let ticket = self.connection.expect(Awaited { head: self.head, since: self.since, shape });
         self.core.parcels.borrow_mut().push(shard, ticket, request);
         Ok(Next::Nothing)
     }
@@ -175,7 +189,7 @@ impl<'a> Responder<'a> {
         then: impl FnOnce(Responder<'_>) -> Handled + 'static,
     ) -> Handled {
         let shape = Shape::Then(Box::new(|responder, _| then(responder)));
-        let ticket = self.connection.expect(Awaited { head: self.head, shape });
+        let ticket = self.connection.expect(Awaited { head: self.head, since: self.since, shape });
         self.core.node.ask_control_for(ticket, command);
         Ok(Next::Nothing)
     }

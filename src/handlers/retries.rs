@@ -1,20 +1,21 @@
 //! Retries and dead letters. Both are a copy on another queue, which is stored before the consumer hears.
 
 use bytes::Bytes;
-use hypergol_remoting::headers::{SendBack, SendMessage};
+use hypergol_remoting::headers::{SendBack, SendMessage, perm};
 use hypergol_remoting::properties;
 use hypergol_remoting::record::{self, Origin};
 use hypergol_shards::catalog::Group;
-use hypergol_shards::{Append, Content, Marks, Request};
+use hypergol_shards::{Append, Content, GroupId, Marks, Request};
 
 use super::holds::Plan;
-use super::queries::{decode, readable_record};
 use super::reply::{Responder, Shape};
 use super::send::{check_sizes, choose_queue};
 use super::{Call, Handled, Next};
 use crate::access::Right;
 use crate::control::Command;
+use crate::core::Core;
 use crate::names;
+use crate::records::{self, decode};
 use crate::refusal::Refusal;
 
 /// The level of a first retry: ten seconds by default.
@@ -28,9 +29,18 @@ pub(super) fn is_given_up(call: &Call<'_>, group: &Group, send: &SendMessage<'_>
         || call.connection.session.borrow().holds_lock_of(group.id)
 }
 
+/// A message that comes back counts for the topic that it was first sent to.
+pub(super) fn count_return(core: &Core, group: GroupId, topic: &[u8], encoded: &[u8], is_dead: bool) {
+    let name = String::from_utf8_lossy(properties::get(encoded, properties::RETRY_TOPIC).unwrap_or(topic));
+    if let Some(topic) = core.node.catalog.load().topic(&name) {
+        core.meters.count_return(group, topic.id, is_dead);
+    }
+}
+
 pub(super) fn send_back(call: &Call<'_>) -> Handled {
     let header: SendBack<'_> = call.command.fields()?;
     call.permit(Right::Group, header.group)?;
+    call.controls().check_permission(perm::WRITE)?;
     let has_retry_topic = call.catalog.topic(&names::retry_topic(header.group)).is_some();
     let Some(group) = call.catalog.group(header.group).filter(|_| has_retry_topic) else {
         return Ok(Next::create(Command::CreateRetryTopic(header.group.to_owned())));
@@ -38,14 +48,17 @@ pub(super) fn send_back(call: &Call<'_>) -> Handled {
     if group.settings.retry_queue_nums == 0 {
         return call.succeed(&(), &[]);
     }
-    let (handle, group_name) = (call.resolve(header.handle)?, group.name.to_string());
+    let (handle, group_name) = (records::resolve(call.catalog, header.handle)?, group.name.to_string());
     let (limit, level) =
         (header.max_reconsume_times.unwrap_or(group.settings.retry_max_times), i64::from(header.delay_level));
-    let user = call.user.cloned();
+    let (user, group_id) = (call.user.cloned(), group.id);
     call.submit_then(handle.shard(), Request::Fetch { handle, or_held: false }, move |responder, outcome| {
-        let original = readable_record(responder, user.as_ref(), outcome)?;
-        let retries = decode(&original).origin.reconsume_times;
-        if retries < limit && level >= 0 {
+        let original = records::readable(&responder.core.node.catalog.load(), user.as_ref(), outcome)?;
+        let record = decode(&original);
+        let retries = record.origin.reconsume_times;
+        let is_retried = retries < limit && level >= 0;
+        count_return(responder.core, group_id, record.topic, record.properties, !is_retried);
+        if is_retried {
             let level = if level == 0 { FIRST_LEVEL + i64::from(retries) } else { level };
             return copy(
                 responder,

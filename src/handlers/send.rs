@@ -60,6 +60,7 @@ pub(super) fn send(call: &Call<'_>, scratch: &mut Scratch) -> Handled {
     {
         call.permit(Right::Publish, header.topic)?;
     }
+    call.controls().check_permission(perm::WRITE)?;
     if !call.connection.admits_send() {
         refuse!(SERVICE_NOT_AVAILABLE, "the broker is overloaded: sends have spent their share of --memory");
     }
@@ -87,6 +88,7 @@ pub(super) fn send(call: &Call<'_>, scratch: &mut Scratch) -> Handled {
             };
             topic = dead_letters;
         }
+        retries::count_return(call.core, group.id, header.topic.as_bytes(), sent_properties, is_dead);
     }
     let (queue, shard) = choose_queue(topic, if is_dead { -1 } else { header.queue_id })?;
 
@@ -140,10 +142,14 @@ pub(super) fn send(call: &Call<'_>, scratch: &mut Scratch) -> Handled {
 
 /// A negative id leaves the choice to us.
 #[inline]
-pub(super) fn choose_queue(topic: &Topic, queue_id: i32) -> Result<(QueueKey, ShardId), Refusal> {
+pub fn choose_queue(topic: &Topic, queue_id: i32) -> Result<(QueueKey, ShardId), Refusal> {
     let settings = &topic.settings;
     if settings.perm & perm::WRITE == 0 || settings.write_queues == 0 {
-        refuse!(NO_PERMISSION, "the topic {} is not writable", topic.name);
+        refuse!(
+            NO_PERMISSION,
+            "the topic {} is not writable; its perm or writeQueueNums says so",
+            topic.name
+        );
     }
     let queue_id = if queue_id < 0 { fastrand::i32(0..settings.write_queues.into()) } else { queue_id };
     // Producers learn of a lower write count only with their next route, so Java allows both counts.

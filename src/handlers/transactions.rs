@@ -7,17 +7,18 @@ use hypergol_remoting::properties;
 use hypergol_remoting::record::{Origin, Record, sys_flag};
 use hypergol_shards::{Append, CheckBack, Content, Handle, Marks, Outcome, Request, Ticket, Verdict};
 
-use super::queries::{decode, not_yours};
-use super::reply::{Shape, unexpected};
+use super::reply::Shape;
 use super::{Call, Handled};
 use crate::access::Right;
 use crate::core::{Connection, Core, Mail};
 use crate::names;
-use crate::refusal::refuse;
+use crate::records::{self, decode, not_yours};
+use crate::refusal::{refuse, unexpected};
 
 pub(super) fn end(call: &Call<'_>) -> Handled {
     let header: EndTransaction<'_> = call.command.fields()?;
-    let (handle, producer_group) = (call.resolve(header.handle)?, header.producer_group.into());
+    let (handle, producer_group) =
+        (records::resolve(call.catalog, header.handle)?, header.producer_group.into());
     let verdict = match header.decision {
         sys_flag::TRANSACTION_COMMIT => Verdict::Commit { producer_group },
         sys_flag::TRANSACTION_ROLLBACK => Verdict::Rollback { producer_group },

@@ -6,26 +6,70 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use hypergol_shards::ShardId;
-use hypergol_shards::uring::Folder;
+use hypergol_shards::uring::{self, Folder};
 
-const CATALOG: &str = "catalog";
+use crate::java_store;
+
+pub const CATALOG: &str = "catalog";
+/// It is there while an import or a restore writes the folder.
+const UNFINISHED: &str = "unfinished";
 
 #[derive(Debug)]
 pub struct DataFolder {
     path: PathBuf,
-    /// The kernel releases it however the process ends.
-    _lock: File,
+    /// It holds the lock, which the kernel releases however the process ends.
+    handle: File,
 }
 
 impl DataFolder {
     pub fn lock(path: &Path) -> anyhow::Result<Self> {
+        let folder = Self::lock_as_it_is(path)?;
+        Self::check_is_finished(path).map(|()| folder)
+    }
+
+    pub fn check_is_finished(path: &Path) -> anyhow::Result<()> {
+        ensure!(
+            !path.join(UNFINISHED).exists(),
+            "an import or a restore into {} did not finish; run it again",
+            path.display()
+        );
+        Ok(())
+    }
+
+    /// For writing a whole new folder, which nothing else opens before [`Self::finish`].
+    pub fn begin(path: &Path) -> anyhow::Result<Self> {
+        let folder = Self::lock_as_it_is(path)?;
+        let logs: Vec<PathBuf> = log_names(&folder.path).map(|name| folder.path.join(name)).collect();
+        ensure!(
+            logs.is_empty() || folder.path.join(UNFINISHED).exists(),
+            "{} holds a broker's data already; give --data another folder",
+            path.display()
+        );
+        logs.iter().try_for_each(fs::remove_dir_all)?;
+        File::create(folder.path.join(UNFINISHED))?;
+        folder.handle.sync_all()?;
+        Ok(folder)
+    }
+
+    pub fn finish(&self) -> io::Result<()> {
+        fs::remove_file(self.path.join(UNFINISHED))?;
+        self.handle.sync_all()
+    }
+
+    fn lock_as_it_is(path: &Path) -> anyhow::Result<Self> {
+        ensure!(
+            !java_store::is_at(path),
+            "{0} is the store of a Java broker; copy it into another folder with `hypergol store import {0} --data DIR`, \
+             and serve that with --data or storePathRootDir",
+            path.display()
+        );
         let open = || {
             create_durably(path)?;
             io::Result::Ok((path.canonicalize()?, File::open(path)?))
         };
         let (path, lock) = open().with_context(|| unusable(path))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
+            Ok(()) => Ok(Self { path, handle: lock }),
             Err(TryLockError::WouldBlock) => {
                 bail!("another hypergol is using {}; stop it, or give another --data", path.display())
             }
@@ -42,7 +86,7 @@ impl DataFolder {
     }
 
     pub fn shard_path(&self, id: ShardId) -> PathBuf {
-        self.path.join(format!("shard-{:03}", id.0))
+        self.path.join(shard_name(id))
     }
 
     pub fn path(&self) -> &Path {
@@ -51,8 +95,7 @@ impl DataFolder {
 
     /// Whether the folder is in memory, where nothing is durable.
     pub fn is_volatile(&self) -> bool {
-        const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
-        rustix::fs::statfs(&self.path).is_ok_and(|found| found.f_type == TMPFS_MAGIC)
+        uring::free_memory_at(&self.path).is_some()
     }
 
     pub fn catalog(&self) -> anyhow::Result<Folder> {
@@ -76,6 +119,16 @@ impl DataFolder {
     }
 }
 
+fn shard_name(id: ShardId) -> String {
+    format!("shard-{:03}", id.0)
+}
+
+/// The folders of logs that a data folder has. The catalog's comes last.
+pub fn log_names(path: &Path) -> impl Iterator<Item = String> {
+    let names = (0..=u8::MAX).map(|id| shard_name(ShardId(id))).chain([CATALOG.to_owned()]);
+    names.filter(|name| path.join(name).is_dir())
+}
+
 pub fn unusable(path: &Path) -> String {
     format!(
         "cannot use the data folder {}; give --data a folder that this user can write, on a file system \
@@ -85,7 +138,7 @@ pub fn unusable(path: &Path) -> String {
 }
 
 /// Creates a folder and its parents, so that a power cut cannot take them back.
-fn create_durably(path: &Path) -> io::Result<()> {
+pub fn create_durably(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
     create_durably(parent)?;

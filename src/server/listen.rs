@@ -16,13 +16,14 @@ use crate::core::{CoreId, Mail, Node, Service};
 const BACKLOG: i32 = 65_535;
 /// The kernel tears down a killed broker's rings after it has gone, and they keep its ports until then.
 const BUSY_PATIENCE: Duration = Duration::from_secs(2);
+const NAMESRV_PORT: u16 = 9876;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub struct Listeners {
     pub broker: TcpListener,
     /// Two below the broker's port. The RocketMQ Dashboard dials it by default.
     pub vip: TcpListener,
-    pub namesrv: TcpListener,
+    pub namesrv: Option<TcpListener>,
     pub http: TcpListener,
 }
 
@@ -47,10 +48,14 @@ impl Listeners {
                 vip => break (broker, vip.context("the VIP port is two below --port")?),
             }
         };
-        let (namesrv, http) =
-            (bind(settings.namesrv_port, "--namesrv-port")?, bind(settings.http_port, "--http-port")?);
+        let namesrv = match bind(settings.namesrv_port.unwrap_or(NAMESRV_PORT), "--namesrv-port") {
+            Err(_) if settings.namesrv_port.is_none() && !settings.name_servers.is_empty() => None,
+            bound => Some(bound?),
+        };
+        let http = bind(settings.http_port, "--http-port")?;
         settings.port = broker.local_addr()?.port();
-        settings.namesrv_port = namesrv.local_addr()?.port();
+        settings.namesrv_port =
+            namesrv.as_ref().map(TcpListener::local_addr).transpose()?.map(|at| at.port());
         settings.http_port = http.local_addr()?.port();
         Ok(Self { broker, vip, namesrv, http })
     }

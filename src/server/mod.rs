@@ -1,9 +1,11 @@
 //! The life of the process. The main thread starts the cores, then accepts connections and runs
 //! [`Control`] until it is told to stop.
 
+mod banner;
+pub mod controls;
 pub mod folder;
-mod http;
 mod listen;
+mod registration;
 pub mod resources;
 pub mod runtime;
 pub mod settings;
@@ -11,10 +13,10 @@ pub mod tls;
 
 use std::cell::Cell;
 use std::io::Write;
-use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -24,13 +26,14 @@ use futures::channel::mpsc;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use glommio::signal::Signals;
 use hypergol_shards::catalog::CatalogStore;
-use hypergol_shards::{Flush, ShardId, StoreError, first_of};
+use hypergol_shards::{ShardId, StoreError, first_of};
 use rustix::process::{Resource, Rlimit, Signal};
 
 use self::folder::DataFolder;
 use self::listen::Listeners;
 use self::settings::Settings;
 use crate::access::Users;
+use crate::admin;
 use crate::control::Control;
 use crate::core::{self, CoreId, Mail, Node, Service};
 
@@ -41,7 +44,8 @@ const HUGE_PAGES_FROM_MEMORY_PER_CORE: ByteSize = ByteSize::mib(256);
 const ACL_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const STOP_SIGNALS: [i32; 2] = [Signal::TERM.as_raw(), Signal::INT.as_raw()];
 
-pub fn run(mut settings: Settings) -> anyhow::Result<()> {
+/// `notes` are for the log.
+pub fn run(mut settings: Settings, notes: &[String]) -> anyhow::Result<()> {
     // Both must precede every other thread: the first is slow after that, and the second is inherited.
     glommio::early_init();
     glommio::signal::block(&STOP_SIGNALS).map_err(io::Error::from)?;
@@ -49,7 +53,13 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     let (log, _flush_at_exit) = tracing_appender::non_blocking::NonBlockingBuilder::default()
         .buffered_lines_limit(4096)
         .finish(io::stderr());
-    tracing_subscriber::fmt().with_writer(log).with_target(false).init();
+    let logger = tracing_subscriber::fmt().with_writer(log).with_target(false);
+    if settings.logs_json {
+        logger.json().flatten_event(true).init()
+    } else {
+        logger.init()
+    }
+    notes.iter().for_each(|note| tracing::warn!("{note}"));
 
     let files = rustix::process::getrlimit(Resource::Nofile);
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
@@ -68,7 +78,7 @@ async fn serve(settings: Settings, folder: &DataFolder, listeners: Listeners) ->
         other => other.into(),
     };
     let mut store = CatalogStore::open(folder.catalog()?).await.map_err(explain)?;
-    let (node, inboxes, commands) = Node::new(settings, Arc::clone(store.shared()));
+    let (node, inboxes, commands, jobs) = Node::new(settings, Arc::clone(store.shared()));
     if let Some(path) = node.settings.acl_file.clone() {
         let version = version_of(&path);
         node.users.store(Some(Arc::new(Users::read(&path)?)));
@@ -81,22 +91,24 @@ async fn serve(settings: Settings, folder: &DataFolder, listeners: Listeners) ->
     let control = Control::start(store, Arc::clone(&node)).await.map_err(explain)?;
     glommio::spawn_local(control.run(commands)).detach();
 
-    http::spawn(listeners.http, Arc::clone(&node))?;
+    admin::spawn(Arc::clone(&node), jobs, listeners.http)?;
+    registration::spawn(&node)?;
     let signals = Signals::new(&STOP_SIGNALS).map_err(io::Error::from)?;
     // Nobody may be reading, and that is no reason not to serve.
-    let _ = io::stdout().write_all(banner(&node, folder).as_bytes());
+    let _ = io::stdout().write_all(banner::text(&node, folder).as_bytes());
     let dealt = Cell::new(0);
     let accept =
         |listener, service| listen::accept(listener, service, &node, &dealt).err_into().boxed_local();
-    first_of([
+    let namesrv = listeners.namesrv.map(|listener| accept(listener, Service::NameServer));
+    let rest = [
         accept(listeners.broker, Service::Broker),
         accept(listeners.vip, Service::Broker),
-        accept(listeners.namesrv, Service::NameServer),
         signals.recv().map_ok(drop).map_err(|error| io::Error::from(error).into()).boxed_local(),
         cores.all_report().boxed_local(),
-    ])
-    .await?;
+    ];
+    first_of(namesrv.into_iter().chain(rest)).await?;
 
+    node.is_stopping.store(true, Ordering::Relaxed);
     tracing::info!("stopping");
     node.post_to_all(|| Mail::Drain);
     let give_up = glommio::timer::sleep(DRAIN_LIMIT).map(|()| {
@@ -181,40 +193,4 @@ impl Cores {
         }
         outcome
     }
-}
-
-fn banner(node: &Node, folder: &DataFolder) -> String {
-    let settings = &node.settings;
-    let address = |port: u16| SocketAddr::new(settings.listen, port);
-    let cores: Vec<String> = settings.cores.iter().map(usize::to_string).collect();
-    let flush = match settings.flush {
-        Flush::Sync => "sync",
-        Flush::Async => "async",
-    };
-    let volatile = if folder.is_volatile() { " (in RAM: a reboot loses it)" } else { "" };
-    let namesrv = match (settings.listen.is_unspecified(), settings.namesrv_port) {
-        (true, port) => format!("localhost:{port}"),
-        (false, port) => address(port).to_string(),
-    };
-    format!(
-        "hypergol {}\n  \
-         name server  {}\n  \
-         broker       {} (VIP port {})\n  \
-         http         {}\n  \
-         cores        {}\n  \
-         shards       {}\n  \
-         memory       {}\n  \
-         data         {}{volatile}\n  \
-         flush        {flush}\n\
-         Ready. Try: hypergol message send -n {namesrv} greetings hello\n",
-        env!("CARGO_PKG_VERSION"),
-        address(settings.namesrv_port),
-        address(settings.port),
-        settings.port - 2,
-        address(settings.http_port),
-        cores.join(","),
-        node.catalog.load().shard_count(),
-        settings.memory,
-        folder.path().display(),
-    )
 }

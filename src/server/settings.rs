@@ -8,10 +8,13 @@ use std::time::Duration;
 use anyhow::Context;
 use bytesize::ByteSize;
 use hypergol_remoting::record::Host;
+use hypergol_shards::catalog::Catalog;
 use hypergol_shards::{Flush, Retention, ShardId, WORKING_SEGMENTS};
 
+use super::controls::Controls;
 use super::tls::Tls;
 
+pub const DEFAULT_PORT: u16 = 10911;
 pub const MIN_MEMORY_PER_CORE: ByteSize = ByteSize::mib(64);
 pub const MAX_DELAY: Duration = Duration::from_hours(40 * 24);
 /// The smallest has room for the largest send twice, and an offset in the largest fits an index entry.
@@ -30,7 +33,10 @@ pub struct Settings {
     pub listen: IpAddr,
     pub advertise: Option<Advertise>,
     pub port: u16,
-    pub namesrv_port: u16,
+    /// `None` asks for the usual one, which may be left to a name server that we register with.
+    pub namesrv_port: Option<u16>,
+    /// Those to register with.
+    pub name_servers: Vec<String>,
     pub http_port: u16,
     pub max_connections: usize,
     pub allow_remote_admin: bool,
@@ -43,6 +49,24 @@ pub struct Settings {
     pub transaction_check_limit: u8,
     pub cluster: String,
     pub broker_name: String,
+    /// These three, and the retention time, can be changed at run time. Read them through [`Self::controls`].
+    pub permission: u8,
+    pub creates_topics: bool,
+    pub creates_groups: bool,
+    pub auto_create_queues: u16,
+    pub logs_json: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct DiskSpace {
+    pub total: u64,
+    pub free: u64,
+}
+
+impl DiskSpace {
+    pub fn used_share(self) -> f64 {
+        (self.total - self.free) as f64 / self.total.max(1) as f64
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,6 +79,10 @@ pub struct Advertise {
 }
 
 impl Advertise {
+    pub fn store_host(&self, own_port: u16) -> Host {
+        SocketAddr::new(self.ip, self.port.unwrap_or(own_port)).into()
+    }
+
     pub fn resolve(text: &str) -> anyhow::Result<Self> {
         let is_bare = text.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
         let (host, port) = match text.rsplit_once(':').filter(|_| !is_bare) {
@@ -71,6 +99,34 @@ impl Advertise {
 }
 
 impl Settings {
+    #[inline]
+    pub fn configured_controls(&self) -> Controls {
+        let Self { permission, creates_topics, creates_groups, retention, .. } = *self;
+        Controls { permission, creates_topics, creates_groups, retention: retention.age }
+    }
+
+    /// Those in force.
+    #[inline]
+    pub fn controls(&self, catalog: &Catalog) -> Controls {
+        self.configured_controls().under(catalog.overrides())
+    }
+
+    /// All zero if the file system does not say.
+    pub fn disk_space(&self) -> DiskSpace {
+        rustix::fs::statvfs(&self.data).map_or(DiskSpace { total: 0, free: 0 }, |found| DiskSpace {
+            total: found.f_blocks * found.f_frsize,
+            free: found.f_bavail * found.f_frsize,
+        })
+    }
+
+    pub fn is_built_in(&self, topic: &str) -> bool {
+        crate::names::is_built_in(topic, &self.cluster, &self.broker_name)
+    }
+
+    pub fn is_advertised_as(&self, host: &str) -> bool {
+        self.advertise.as_ref().is_some_and(|advertise| advertise.host.eq_ignore_ascii_case(host))
+    }
+
     /// The broker's address in a route, for a client that reached us at `local`.
     pub fn route_address(&self, local: IpAddr) -> String {
         match &self.advertise {
@@ -81,9 +137,9 @@ impl Settings {
 
     /// The broker's address in a record, for a producer that reached us at `local`.
     pub fn store_host(&self, local: IpAddr) -> Host {
-        let (ip, port) =
-            self.advertise.as_ref().map_or((local, None), |advertise| (advertise.ip, advertise.port));
-        SocketAddr::new(ip, port.unwrap_or(self.port)).into()
+        self.advertise
+            .as_ref()
+            .map_or(SocketAddr::new(local, self.port).into(), |advertise| advertise.store_host(self.port))
     }
 
     pub fn memory_share(&self, percent: u64, parts: usize) -> usize {

@@ -1,7 +1,7 @@
 //! What `serve` prints, and what stops it from starting.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -21,11 +21,7 @@ fn it_says_where_it_is_and_serves_each_port() {
     Client::connect(&format!("127.0.0.1:{}", port - 2)).unwrap().send(message("by-vip", 0, ""), "x").ok();
     assert_eq!(broker.client().read_queue("by-vip", 0)[0].origin.store_host.to_string(), broker.broker);
 
-    let (mut http, mut page) =
-        (TcpStream::connect(banner_value(&broker.banner, "http")).unwrap(), String::new());
-    http.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
-    http.read_to_string(&mut page).unwrap();
-    assert!(page.starts_with("HTTP/1.0 200"), "{page}");
+    assert_eq!(["/healthz", "/readyz"].map(|path| http::get(&broker.http, path).status), [200; 2]);
 }
 
 #[test]
@@ -83,4 +79,47 @@ fn a_refused_io_uring_names_docker_and_the_sysctl() {
     });
     let error = confined.join().unwrap();
     assert!(error.contains("seccomp") && error.contains("kernel.io_uring_disabled"), "{error}");
+}
+
+/// Any call that the profile lacks kills the broker.
+#[test]
+fn the_containers_seccomp_profile_allows_all_that_the_broker_does() {
+    let profile: serde_json::Value = serde_json::from_str(include_str!("../../tuning/seccomp.json")).unwrap();
+    let compile = |names: &[&serde_json::Value]| {
+        let rules: Vec<_> = names.iter().map(|name| serde_json::json!({ "syscall": name })).collect();
+        let filter = serde_json::json!({ "all": { "mismatch_action": "kill_process", "match_action": "allow", "filter": rules } });
+        seccompiler::compile_from_json(
+            filter.to_string().as_bytes(),
+            std::env::consts::ARCH.try_into().unwrap(),
+        )
+    };
+    // Docker too passes over the names of other architectures.
+    let names =
+        profile["syscalls"].as_array().unwrap().iter().flat_map(|group| group["names"].as_array().unwrap());
+    let program = compile(&names.filter(|&name| compile(&[name]).is_ok()).collect::<Vec<_>>())
+        .unwrap()
+        .remove("all")
+        .unwrap();
+    let confine = |mut command: std::process::Command| {
+        let program = program.clone();
+        // SAFETY: applying a filter makes two system calls, and neither allocates nor locks.
+        unsafe {
+            command.pre_exec(move || {
+                seccompiler::apply_filter(&program).map_err(|_| std::io::ErrorKind::Other.into())
+            })
+        };
+        command
+    };
+
+    let (data, backup, restored) = (scratch(), scratch(), scratch());
+    let flags =
+        ["--segment-size", "16MiB", "--retention", "1s", "--advertise", "localhost", "-n", "localhost:1"];
+    let broker = Broker::launch(&mut confine(serve(data.path(), &flags)), data);
+    stdout_of(&mut broker.command("bench --size 4KiB --warmup 0s --duration 1s --consume live"));
+    stdout_of(&mut confine(broker.command("cluster status")));
+    assert_eq!(["/", "/metrics", "/shards"].map(|path| http::get(&broker.http, path).status), [200; 3]);
+    for (verb, data) in [("backup", &broker.data), ("restore", &restored)] {
+        stdout_of(confine(hypergol(&["store", verb])).arg(backup.path()).arg("--data").arg(data.path()));
+    }
+    broker.stop();
 }

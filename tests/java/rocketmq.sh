@@ -20,6 +20,10 @@ else
     flushDiskType=SYNC_FLUSH waitTimeMillsInSendQueue=3000 "${@:5}" >"$settings"
 fi
 
+# 4.9 does not start without these.
+mkdir -p "$folder/conf"
+echo '<configuration/>' >"$folder/conf/logback_$role.xml"
+
 read -ra flags <<<"${JAVA_FLAGS:--Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1}"
 for package in java.lang java.nio jdk.internal.misc jdk.internal.ref sun.nio.ch; do
   flags+=(--add-opens "java.base/$package=ALL-UNNAMED")

@@ -9,6 +9,7 @@ use bytes::BufMut;
 
 use super::{Parsed, Span};
 use crate::frame::{Format, FrameError, Head};
+use crate::peer::LANGUAGES;
 use crate::reader::Reader;
 
 /// Java decodes a language that it does not know to null, so we claim to be Java.
@@ -31,6 +32,11 @@ pub(crate) fn decode(header: &[u8], parsed: &mut Parsed) -> Result<Head, FrameEr
         parsed.push(key, value)?;
     }
     Ok(head)
+}
+
+/// For a header that has been decoded.
+pub(crate) fn language(header: &[u8]) -> Option<&'static str> {
+    LANGUAGES.get(usize::from(header[2])).copied()
 }
 
 #[inline]

@@ -3,6 +3,7 @@
 use super::{Parsed, Span};
 use crate::fields::parse_integer;
 use crate::frame::{FrameError, Head};
+use crate::peer::LANGUAGES;
 use crate::scan;
 
 const MAX_NESTING: usize = 16;
@@ -30,6 +31,15 @@ pub(crate) fn decode(header: &[u8], parsed: &mut Parsed) -> Result<Head, FrameEr
     }
     head.code = code.ok_or_else(|| parser.expected("a code"))?;
     Ok(head)
+}
+
+pub(crate) fn language(header: &[u8]) -> Option<&'static str> {
+    #[derive(serde::Deserialize)]
+    struct Named<'a> {
+        language: &'a str,
+    }
+    let named: Named<'_> = serde_json::from_slice(header).ok()?;
+    LANGUAGES.into_iter().find(|&known| known == named.language)
 }
 
 struct Parser<'a> {

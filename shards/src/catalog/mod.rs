@@ -1,15 +1,18 @@
 //! Topics and groups. They have one writer, and reach the cores as immutable snapshots.
 
+mod overrides;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use hypergol_remoting::admin::TopicConfig;
 use hypergol_remoting::bodies::GroupSettings;
 use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
+pub use self::overrides::{Override, Overrides};
 pub use self::store::{CatalogStore, Draft, salvage};
 use crate::ids::{GroupId, GroupQueue, LogPosition, QueueKey, ShardId, TopicId};
 
@@ -26,6 +29,19 @@ pub struct TopicSettings {
     pub attributes: BTreeMap<String, String>,
 }
 
+impl From<TopicConfig> for TopicSettings {
+    fn from(config: TopicConfig) -> Self {
+        Self {
+            read_queues: config.read_queue_nums,
+            write_queues: config.write_queue_nums,
+            perm: config.perm,
+            sys_flag: config.topic_sys_flag,
+            ordered: config.order,
+            attributes: config.attributes,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,
@@ -40,9 +56,28 @@ impl Topic {
         self.placement.len()
     }
 
+    /// As Java has it.
+    pub fn config(&self) -> TopicConfig {
+        TopicConfig {
+            topic_name: self.name.to_string(),
+            read_queue_nums: self.settings.read_queues,
+            write_queue_nums: self.settings.write_queues,
+            perm: self.settings.perm,
+            topic_filter_type: "SINGLE_TAG".into(),
+            topic_sys_flag: self.settings.sys_flag,
+            order: self.settings.ordered,
+            attributes: self.settings.attributes.clone(),
+        }
+    }
+
     /// The shards that have any of its queues.
     pub fn shards(&self) -> BTreeSet<ShardId> {
         self.placement.iter().copied().collect()
+    }
+
+    /// The key and owner of each queue that it has ever had.
+    pub fn queues(&self) -> impl Iterator<Item = (QueueKey, ShardId)> {
+        (0..=u16::MAX).map_while(|queue| self.locate(queue))
     }
 
     /// A queue's key and owner, if the topic has ever had it.
@@ -88,6 +123,8 @@ struct Counters {
     /// How many queues have been dealt round the shards.
     dealt: u64,
     narrowings: u64,
+    #[serde(default)]
+    overrides: Overrides,
 }
 
 /// One record of the catalog's log.
@@ -158,8 +195,18 @@ impl Catalog {
     }
 
     /// Whether a consumer offset or a lock still belongs to anything.
-    pub(crate) fn has(&self, key: GroupQueue) -> bool {
+    pub fn has(&self, key: GroupQueue) -> bool {
         self.group_by_id(key.group).is_some() && self.topic_by_id(key.queue.topic).is_some()
+    }
+
+    #[inline]
+    pub fn overrides(&self) -> &Overrides {
+        &self.counters.overrides
+    }
+
+    /// Rises with every change.
+    pub fn version(&self) -> u64 {
+        self.position.0
     }
 
     pub(crate) fn position(&self) -> LogPosition {
@@ -182,6 +229,10 @@ impl Catalog {
 
     pub fn group_by_id(&self, id: GroupId) -> Option<&Group> {
         self.groups.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topics.values().map(Arc::as_ref)
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &Group> {

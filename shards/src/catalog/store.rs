@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::{Catalog, Change, Group, SharedCatalog, Topic, TopicSettings};
+use super::{Catalog, Change, Group, Overrides, SharedCatalog, Topic, TopicSettings};
 use crate::error::StoreError;
 use crate::host::Disk;
 use crate::ids::{GroupId, LogPosition, ShardId, TopicId};
@@ -99,6 +99,10 @@ impl Draft {
         }
     }
 
+    pub fn set_overrides(&mut self, overrides: Overrides) {
+        self.catalog.counters.overrides = overrides;
+    }
+
     fn note_narrowing(&mut self, id: TopicId) {
         let catalog = &mut self.catalog;
         catalog.counters.narrowings += 1;
@@ -184,7 +188,7 @@ impl<D: Disk> CatalogStore<D> {
 
     /// Makes a draft durable, in both flush modes, and only then shows it to the cores.
     pub async fn commit(&mut self, Draft { catalog, mut changes }: Draft) -> Result<(), StoreError> {
-        if changes.is_empty() {
+        if changes.is_empty() && catalog.counters == self.shared.load().counters {
             return Ok(());
         }
         if self.in_doubt {

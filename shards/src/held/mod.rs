@@ -8,13 +8,14 @@ mod table;
 use std::collections::BTreeSet;
 
 use self::table::Table;
+use crate::IdMap;
 use crate::ids::{LogPosition, QueueKey, TopicId};
 use crate::log::batch::Extent;
 
 /// The due time of what waits for an operator: a transaction past its check limit, or a damaged record.
 pub const NEVER: i64 = i64::MAX;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Sort {
     /// Delivered when it falls due. Delay levels and retries are timers too.
     Timer,
@@ -57,6 +58,7 @@ pub struct Schedule {
     table: Table,
     /// For each sort, by due time. Those due together stay in the order in which they were sent.
     due: [BTreeSet<(i64, LogPosition)>; 2],
+    pub counts: IdMap<(TopicId, Sort), u64>,
 }
 
 impl Schedule {
@@ -72,6 +74,8 @@ impl Schedule {
     pub fn put(&mut self, held: Held) {
         if let Some(old) = self.table.insert(held) {
             self.due[old.sort as usize].remove(&(old.due_ms, old.id));
+        } else {
+            *self.counts.entry((held.topic, held.sort)).or_default() += 1;
         }
         if held.due_ms != NEVER {
             self.due[held.sort as usize].insert((held.due_ms, held.id));
@@ -81,6 +85,11 @@ impl Schedule {
     pub fn remove(&mut self, id: LogPosition) {
         if let Some(held) = self.table.remove(id) {
             self.due[held.sort as usize].remove(&(held.due_ms, id));
+            let count = self.counts.get_mut(&(held.topic, held.sort)).expect("it was counted");
+            *count -= 1;
+            if *count == 0 {
+                self.counts.remove(&(held.topic, held.sort));
+            }
         }
     }
 

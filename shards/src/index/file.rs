@@ -46,6 +46,13 @@ pub struct Summary {
     pub sealed: Option<Sealed>,
 }
 
+impl Summary {
+    /// With its index.
+    pub fn stored_bytes(&self) -> u64 {
+        self.tip.end - self.base + self.sealed.map_or(0, Sealed::file_len)
+    }
+}
+
 /// The layout of a segment's index file, in slots.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Sealed {

@@ -38,11 +38,12 @@ pub fn words(keys: &[u8]) -> impl Iterator<Item = &[u8]> {
     keys.split(|&byte| byte == b' ').filter(|word| !word.is_empty())
 }
 
-/// All that the indexes take from a message's properties.
+/// All that a shard takes from a message's properties.
 #[derive(Debug, Clone, Default)]
 pub struct Marks {
     pub(crate) tag: TagHash,
     pub(crate) keys: SmallVec<[KeyHash; 4]>,
+    pub(crate) is_fifo: bool,
 }
 
 impl Marks {
@@ -59,6 +60,7 @@ impl Marks {
         match name {
             properties::UNIQ_KEY => self.keys.push(KeyHash::of(value)),
             properties::KEYS => self.keys.extend(words(value).map(KeyHash::of)),
+            properties::SHARDING_KEY => self.is_fifo = true,
             properties::TAGS => {
                 self.tag = TagHash::of(value);
                 self.keys.push(KeyHash::of(value));

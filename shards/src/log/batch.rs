@@ -112,6 +112,11 @@ impl Header {
     }
 }
 
+/// The time in a header, unchecked.
+pub fn time_in(header: &[u8]) -> Option<i64> {
+    header.get(..HEADER_BYTES)?.last_chunk().copied().map(i64::from_be_bytes)
+}
+
 fn records_start(records: usize) -> usize {
     HEADER_BYTES + records * DIRECTORY_ENTRY_BYTES
 }

@@ -55,7 +55,11 @@ pub struct Durability<F> {
 
 impl<F: File> Durability<F> {
     pub fn is_behind(&self) -> bool {
-        self.durable.get() < self.written.get()
+        self.unsynced_bytes() > 0
+    }
+
+    pub fn unsynced_bytes(&self) -> u64 {
+        self.written.get() - self.durable.get()
     }
 
     /// Makes everything written so far durable.

@@ -1,5 +1,7 @@
 //! Reading every byte of a stopped log, to say what it holds and what is damaged. It changes nothing.
 
+pub mod cut;
+mod fill;
 mod mapped;
 
 use std::collections::BTreeMap;
@@ -7,6 +9,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+pub use self::fill::{Arrival, Filler};
 pub use self::mapped::MappedFolder;
 use crate::error::StoreError;
 use crate::host::{Access, Disk, File, PAGE_BYTES};

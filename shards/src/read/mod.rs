@@ -7,6 +7,7 @@ pub mod parked;
 pub mod pull;
 pub mod search;
 pub mod tail;
+pub mod times;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -19,6 +20,7 @@ use crate::ids::LogPosition;
 use crate::index::file::{self as index_file, SLOT_BYTES, Summary};
 use crate::index::{Entry, Place, Queue};
 use crate::log::batch::Extent;
+use crate::meters::CacheReads;
 
 /// The block that a read needs next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,6 +67,7 @@ pub struct Caches {
     pub segments: VecDeque<Summary>,
     pub tail: TailCache,
     pub blocks: BlockCache,
+    pub reads: CacheReads,
 }
 
 impl Caches {
@@ -117,6 +120,7 @@ impl Caches {
             return Ok(None);
         }
         if self.is_in_tail(position) {
+            self.reads.tail += 1;
             let found = self.tail.find(position).filter(|(buffer, at)| at + len as usize <= buffer.len());
             return Ok(found.map(|(buffer, at)| Slice { buffer, range: at..at + len as usize }));
         }
@@ -137,6 +141,8 @@ impl Caches {
             self.blocks.join(key, end, first, std::mem::take(&mut ahead_limit));
         }
         let range = (at - key.start()) as usize..(end - key.start()) as usize;
-        Ok(Slice { buffer: self.blocks.get(key, range.end, ahead_limit).ok_or(Miss(key))?, range })
+        let buffer = self.blocks.get(key, range.end, ahead_limit);
+        *if buffer.is_some() { &mut self.reads.blocks } else { &mut self.reads.missed } += 1;
+        Ok(Slice { buffer: buffer.ok_or(Miss(key))?, range })
     }
 }

@@ -36,6 +36,7 @@ pub struct PullState {
     scan_limit: u64,
     rejected_bytes: usize,
     messages_left: u32,
+    has_waited: bool,
     reply: Reply,
 }
 
@@ -44,12 +45,14 @@ pub struct PullState {
 struct Reply {
     done: Vec<Bytes>,
     open: Option<(Bytes, Range<usize>)>,
+    messages: u32,
     bytes: usize,
 }
 
 impl Reply {
     #[inline]
     fn push(&mut self, Slice { buffer, range }: Slice<'_>) {
+        self.messages += 1;
         self.bytes += range.len();
         match &mut self.open {
             Some((open, so_far)) if open.as_ptr() == buffer.as_ptr() && so_far.end == range.start => {
@@ -80,6 +83,7 @@ impl PullState {
             scan_limit: next + MAX_EXAMINED,
             rejected_bytes: 0,
             messages_left: pull.max_messages.clamp(1, MAX_MESSAGES),
+            has_waited: false,
             reply: Reply::default(),
         }
     }
@@ -106,6 +110,7 @@ impl PullState {
                 1.. => PullStatus::Found,
                 0 if self.next == max_offset && now < self.deadline => {
                     (self.scan_limit, self.rejected_bytes) = (self.next + MAX_EXAMINED, 0);
+                    self.has_waited = true;
                     return Ok(None);
                 }
                 0 if self.next == self.asked as u64 => PullStatus::NothingNew,
@@ -125,6 +130,8 @@ impl PullState {
             next_offset,
             min_offset: queue.min_offset(),
             max_offset: queue.max_offset(),
+            messages: if records.is_empty() { 0 } else { self.reply.messages },
+            has_waited: self.has_waited,
             records,
         }
     }

@@ -18,6 +18,7 @@ use crate::index::Entry;
 use crate::index::keys::{KeyEntry, Marks};
 use crate::log::batch::{Batch, BatchWriter, Extent, Kind, Label, Size, Stamp};
 use crate::log::segment::Tip;
+use crate::meters::MessageType;
 use crate::request::{Append, Completion, Content, MAX_APPEND_BYTES, Outcome, Refusal, Stored, Ticket};
 
 /// A larger batch would write no faster, and would hold the core longer while it is encoded.
@@ -192,6 +193,9 @@ impl State {
         for (run, &Pending { ticket, kind, ref append, size }) in commit.taken.iter().zip(&commit.appends) {
             let queue = queues.get_mut(&append.queue).expect("accepting an append creates its queue");
             let mut stored = Stored { queue_offset: queue.next_offset(), ..Stored::default() };
+            let mut inflow = MessageType::of(kind, &append.content)
+                .map(|sort| self.meters.traffic.inflow.entry((append.queue.topic, sort)).or_default());
+            inflow.iter_mut().for_each(|inflow| inflow.sends += 1);
             let mut put = |entry: batch::Entry<'_>, marks: &Marks| {
                 let mut record = Record {
                     origin: append.origin,
@@ -212,6 +216,7 @@ impl State {
                         record.log_offset = Handle::new(shard, position).0;
                         record.encode(out);
                     });
+                inflow.iter_mut().for_each(|inflow| inflow.sizes.record(extent.len.into()));
                 if let Some((sort, due_ms)) = append.hold {
                     commit.held.push(Held::new(sort, append.queue, due_ms, extent));
                 } else {

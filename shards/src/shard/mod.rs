@@ -6,6 +6,7 @@ mod loader;
 mod reads;
 mod recovery;
 mod release;
+mod reports;
 mod retention;
 mod state;
 #[cfg(test)]
@@ -110,7 +111,6 @@ pub struct Shard<D: Disk, C> {
     /// The base of the open segment, the only one that cannot be sealed yet.
     open_segment: Cell<Option<crate::LogPosition>>,
     writer_done: Cell<bool>,
-    is_disk_full: Cell<bool>,
     /// Retention has dropped a segment since the writer last tried to allocate one.
     has_freed_space: Cell<bool>,
     open_files: OpenFiles<D::File>,
@@ -141,7 +141,6 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             alarm_at: Cell::new(None),
             open_segment: Cell::new(None),
             writer_done: Cell::new(false),
-            is_disk_full: Cell::new(false),
             has_freed_space: Cell::new(false),
             open_files: loader::no_open_files(),
         })
@@ -180,6 +179,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
         loop {
             let outcome = self.serve().await;
             let fresh = || State::new(self.config, self.catalog.load_full(), Rc::clone(&self.outbox));
+            let meters = std::mem::take(&mut self.state().meters);
             self.state.replace(fresh()).abandon();
             if self.phase.get() == Phase::Stopping {
                 return Ok(outcome?);
@@ -190,6 +190,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
                 self.sleep(RETRY_PAUSE / 10).await;
             }
             let mut state = fresh();
+            state.meters = meters;
             recovery::recover(&*self.disk, &mut state, &self.clock).await?;
             self.state.replace(state);
             if self.phase.get() == Phase::Reopening {
@@ -202,7 +203,6 @@ impl<D: Disk, C: Clock> Shard<D, C> {
     async fn serve(&self) -> io::Result<()> {
         self.open_segment.set(None);
         self.writer_done.set(false);
-        self.is_disk_full.set(false);
         self.open_files.borrow_mut().clear();
         let tip = self.state().last_segment().tip;
         let log = Log::new(Rc::clone(&self.disk), self.config.flush, self.config.segment_bytes, tip);
@@ -229,6 +229,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
             self.signals.sync.wait().await;
             self.sleep(SYNC_PAUSE).await;
             durability.sync().await?;
+            self.state().meters.unsynced_bytes = durability.unsynced_bytes();
             self.signals.write.raise();
         }
     }

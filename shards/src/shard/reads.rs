@@ -14,6 +14,7 @@ use crate::read::lookup::{KeySearch, Lookup};
 use crate::read::parked::{Parked, ParkedPulls};
 use crate::read::pull::PullState;
 use crate::read::search::TimeSearch;
+use crate::read::times::{self, TimeList};
 use crate::read::{Miss, Slice, Stall};
 use crate::request::{Outcome, Pull, PullStatus, Refusal, Ticket};
 
@@ -24,6 +25,8 @@ pub enum Read {
     Search(TimeSearch),
     Reset(GroupQueue, TimeSearch),
     EarliestTime(QueueKey),
+    LogStartTime,
+    Times(TimeList),
     Fetch { position: LogPosition, or_held: bool },
     Query(Box<KeySearch>),
 }
@@ -34,7 +37,7 @@ impl Read {
             Self::Pull(pull) => Some(pull.key.queue),
             Self::Search(search) | Self::Reset(_, search) => Some(search.queue),
             Self::EarliestTime(queue) => Some(*queue),
-            Self::Fetch { .. } | Self::Query(_) => None,
+            Self::LogStartTime | Self::Times(_) | Self::Fetch { .. } | Self::Query(_) => None,
         }
     }
 }
@@ -83,6 +86,10 @@ impl State {
             (Ok(Some(Outcome::Offset(Some(offset)))), Read::Reset(key, _)) => {
                 self.reset_offset(ticket, key, offset, now)
             }
+            (Ok(Some(Outcome::Pulled(pulled))), Read::Pull(pull)) => {
+                self.meters.count_pull(pull.key, ticket, &pulled);
+                self.outbox.push(ticket, Outcome::Pulled(pulled));
+            }
             (Ok(Some(outcome)), _) => self.outbox.push(ticket, outcome),
             (Ok(None), Read::Pull(pull)) => self.reads.parked.park(ticket, pull),
             (Ok(None), _) => unreachable!("only pulls wait"),
@@ -121,6 +128,8 @@ impl State {
             Read::EarliestTime(_) => {
                 Outcome::Time(Some(lookup.caches.entry(queue, queue.min_offset())?.store_ms))
             }
+            Read::LogStartTime => Outcome::Time(times::log_start(lookup.caches)?),
+            Read::Times(list) => Outcome::Times(list.run(lookup.queues, lookup.caches)?),
             Read::Fetch { position, or_held } => {
                 let is_live = |held: &crate::held::Held| {
                     *or_held && self.catalog.topic_by_id(held.queue().topic).is_some()
@@ -137,6 +146,7 @@ impl State {
 
     fn report_damage(&mut self, key: QueueKey, offset: u64, position: Option<LogPosition>) {
         if self.reads.reported_damage.insert((key, offset)) {
+            self.meters.work.damage_found += 1;
             let segment = position.and_then(|position| self.caches.segment_holding(position));
             let file = segment.map_or_else(|| "a lost batch".into(), |segment| segment::name(segment.base));
             let (shard, topic, queue) = (self.config.id.0, &self.queues.get(key).topic, key.queue);

@@ -79,6 +79,7 @@ async fn index_segment<D: Disk>(
                 index_batch(&batch, bases[number], state, || scanner.path());
             }
             Found::Damage(range) => {
+                state.meters.work.damage_found += 1;
                 tracing::error!("{}: positions {} to {} are damaged", scanner.path(), range.start, range.end);
             }
         }
@@ -93,6 +94,7 @@ fn index_batch(batch: &Batch, base: LogPosition, state: &mut State, path: impl F
         let record = stored.intact().and_then(|bytes| Record::parse(bytes).ok());
         let offset = stored.label.number;
         if record.is_none() {
+            state.meters.work.damage_found += 1;
             tracing::error!(
                 "{}: offset {offset} of {} queue {} is damaged",
                 path(),
@@ -105,7 +107,8 @@ fn index_batch(batch: &Batch, base: LogPosition, state: &mut State, path: impl F
         let marks = record.map(|record| Marks::of(record.properties));
         queue.push(Entry {
             extent: stored.extent,
-            store_ms: batch.header.stamp.time_ms,
+            // They differ only for a message that was imported.
+            store_ms: record.map_or(batch.header.stamp.time_ms, |record| record.store_ms),
             tag: marks.as_ref().map(|marks| marks.tag),
         });
         let (_, keys) = state.queues.for_appending(base);
@@ -126,6 +129,7 @@ async fn replay<D: Disk>(disk: &D, state: &mut State, checkpoint: LogPosition) -
                 Found::Damage(range) => Some(range.start),
             };
             if let Some(position) = damaged_at {
+                state.meters.work.damage_found += 1;
                 tracing::error!(
                     "{}: damage at position {position} may have cost consumer offsets, locks or held messages",
                     scanner.path()

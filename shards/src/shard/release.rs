@@ -213,7 +213,10 @@ impl State {
         let record = Record::parse(&bytes).expect("we wrote it, and its checksum holds");
         let has = |name: &[u8], value: &[u8]| properties::get(record.properties, name) == Some(value);
         match action {
-            Action::Fire => self.deliver(Ticket::NOBODY, held, &record, &bytes),
+            Action::Fire => {
+                self.meters.work.timers_fired += 1;
+                self.deliver(Ticket::NOBODY, held, &record, &bytes);
+            }
             Action::Carry => {
                 let content = Content::Stored { id: held.id, record: bytes.clone() };
                 self.accept(
@@ -227,12 +230,20 @@ impl State {
                 (Sort::Half, Verdict::Commit { producer_group })
                     if has(properties::PGROUP, &producer_group) =>
                 {
+                    self.meters.decisions(held.queue().topic).commits += 1;
                     self.deliver(ticket, held, &record, &bytes);
                 }
                 (Sort::Half, Verdict::Rollback { producer_group })
                     if has(properties::PGROUP, &producer_group) =>
                 {
-                    self.drop_held(ticket, held)
+                    self.meters.decisions(held.queue().topic).rollbacks += 1;
+                    self.drop_held(ticket, held);
+                }
+                (Sort::Half, Verdict::Recheck) => {
+                    let mut renewed = held.due_at(now.wall_ms);
+                    renewed.checks = 0;
+                    self.update_held(renewed);
+                    self.journal.confirm(ticket, Outcome::Done);
                 }
                 (Sort::Timer, Verdict::Recall { topic, unique_key })
                     if topic == held.queue().topic && has(properties::UNIQ_KEY, &unique_key) =>

@@ -43,16 +43,17 @@ impl Retention {
 }
 
 impl State {
+    /// As an operator has last set it.
+    pub(super) fn retention(&self) -> Retention {
+        let configured = self.config.retention;
+        Retention { age: self.catalog.overrides().retention.over(configured.age), ..configured }
+    }
+
     /// How far the closed segments are below the budget.
     fn budget_left(&self) -> Option<i64> {
         let usable =
             self.config.retention.max_bytes?.saturating_sub(WORKING_SEGMENTS * self.config.segment_bytes);
-        let closed = self.caches.segments.iter().rev().skip(1);
-        let used: u64 = closed
-            .map(|segment| {
-                segment.tip.end - segment.base + segment.sealed.map_or(0, |sealed| sealed.file_len())
-            })
-            .sum();
+        let used: u64 = self.caches.segments.iter().rev().skip(1).map(Summary::stored_bytes).sum();
         Some(usable as i64 - used as i64)
     }
 
@@ -62,13 +63,13 @@ impl State {
     }
 
     /// The oldest segment, if it may go.
-    fn expendable(&self, now: Now, is_disk_full: bool) -> Option<Summary> {
+    fn expendable(&self, now: Now) -> Option<Summary> {
         let (oldest, retention) =
-            (*self.caches.segments.front().filter(|oldest| oldest.sealed.is_some())?, self.config.retention);
+            (*self.caches.segments.front().filter(|oldest| oldest.sealed.is_some())?, self.retention());
         let has_expired = retention.has_expired(&oldest, now);
         // Early by a segment, so that sends go on while this one is dropped.
-        let needs_room =
-            is_disk_full || self.budget_left().is_some_and(|left| left < self.config.segment_bytes as i64);
+        let needs_room = self.is_disk_full
+            || self.budget_left().is_some_and(|left| left < self.config.segment_bytes as i64);
         (has_expired || needs_room && (retention.drops_unconsumed || self.is_consumed(oldest.base)))
             .then_some(oldest)
     }
@@ -102,7 +103,7 @@ impl State {
 impl<D: Disk, C: Clock> Shard<D, C> {
     pub(super) async fn enforce_retention(&self) -> io::Result<()> {
         loop {
-            let oldest = self.state().expendable(self.clock.now(), self.is_disk_full.get());
+            let oldest = self.state().expendable(self.clock.now());
             if let Some(oldest) = oldest
                 && self.make_expendable(oldest).await
             {
@@ -122,7 +123,7 @@ impl<D: Disk, C: Clock> Shard<D, C> {
         }
         let mut held_bytes = 0;
         self.for_each_held_in(segment, |_, _, len| held_bytes += len).await;
-        let has_expired = self.config.retention.has_expired(&segment, self.clock.now());
+        let has_expired = self.state().retention().has_expired(&segment, self.clock.now());
         // Copying most of a segment to drop it would make no room.
         if !has_expired && held_bytes > self.config.segment_bytes / 4 {
             return false;

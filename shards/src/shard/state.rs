@@ -10,7 +10,7 @@ use super::checkpoint::Checkpoints;
 use super::commit::GroupCommit;
 use super::reads::{Read, Reads};
 use super::release::Releases;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Topic};
 use crate::held::Schedule;
 use crate::host::Now;
 use crate::ids::{GroupQueue, QueueKey};
@@ -18,12 +18,14 @@ use crate::index::Queues;
 use crate::index::file::Summary;
 use crate::journal::{Journal, Row};
 use crate::locks::Locks;
+use crate::meters::Meters;
 use crate::offsets::Offsets;
 use crate::read::Caches;
 use crate::read::blocks::BlockCache;
 use crate::read::lookup::KeySearch;
 use crate::read::search::TimeSearch;
 use crate::read::tail::TailCache;
+use crate::read::times::TimeList;
 use crate::request::{Fallback, Outbox, Outcome, Refusal, Request, ResetTo, Ticket};
 
 /// A new group reads a queue from its start if that is this close to the log's end. Otherwise it would
@@ -44,7 +46,9 @@ pub struct State {
     pub journal: Journal,
     pub commit: GroupCommit,
     pub checkpoints: Checkpoints,
+    pub meters: Meters,
     pub is_over_budget: bool,
+    pub is_disk_full: bool,
     reported_stranded: HashSet<QueueKey>,
 }
 
@@ -62,13 +66,16 @@ impl State {
                 segments: VecDeque::new(),
                 tail: TailCache::new(config.tail_cache_bytes),
                 blocks: BlockCache::new(config.block_cache_bytes),
+                reads: Default::default(),
             },
             reads: Reads::default(),
             releases: Releases::default(),
             journal: Journal::new(config.segment_bytes),
             commit: GroupCommit::default(),
             checkpoints: Checkpoints::new(config.segment_bytes),
+            meters: Meters::default(),
             is_over_budget: false,
+            is_disk_full: false,
             reported_stranded: HashSet::new(),
         }
     }
@@ -121,6 +128,13 @@ impl State {
                 return self.read(ticket, Read::Search(search), steady);
             }
             Request::EarliestTime(queue) => return self.read(ticket, Read::EarliestTime(queue), steady),
+            Request::LogStartTime => return self.read(ticket, Read::LogStartTime, steady),
+            Request::StoreTimes(wanted) => {
+                return self.read(ticket, Read::Times(TimeList::new(wanted)), steady);
+            }
+            Request::Describe(wanted) => self.describe(&wanted),
+            Request::ListHeld { sort, topic, from } => self.list_held(sort, topic, from),
+            Request::ReadMeters(empty) => self.read_meters(*empty),
             Request::Fetch { handle, or_held } => {
                 return self.read(ticket, Read::Fetch { position: handle.position(), or_held }, steady);
             }
@@ -182,7 +196,7 @@ impl State {
             catalog.topic_by_id(append.queue.topic).is_none()
         });
         let Some(topics) = catalog.narrowed_since(&earlier) else { return self.prune(now) };
-        for (key, _) in topics.flat_map(|topic| (0..=u16::MAX).map_while(|queue| topic.locate(queue))) {
+        for (key, _) in topics.flat_map(Topic::queues) {
             self.review_queue(key);
             self.wake_pulls(key, now);
         }

@@ -72,7 +72,7 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
     }
 
     fn close_at(&self, state: &State) -> Option<Duration> {
-        state.commit.open_since.map(|since| since + self.shard.config.retention.segment_lifetime())
+        state.commit.open_since.map(|since| since + state.retention().segment_lifetime())
     }
 
     async fn idle_until(&self, deadline: Option<Duration>) {
@@ -94,6 +94,8 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
         let batch = self.log.write(writer, stamp).await?;
 
         self.last_write = shard.clock.now().steady;
+        let unsynced_bytes = self.log.durability().unsynced_bytes();
+        shard.state().meters.count_batch(&batch, self.last_write - now.steady, unsynced_bytes);
         shard.state().publish(batch, self.last_write);
         if self.log.durability().is_behind() {
             shard.signals.sync.raise();
@@ -162,7 +164,8 @@ impl<'a, D: Disk, C: Clock> Writer<'a, D, C> {
             return Ok(false);
         }
         let allocated = self.log.allocate_spare().await?;
-        match (allocated, shard.is_disk_full.replace(!allocated)) {
+        let was_full = std::mem::replace(&mut shard.state().is_disk_full, !allocated);
+        match (allocated, was_full) {
             (false, false) => {
                 tracing::error!("shard {}: the disk is full, so sends are refused", shard.config.id.0);
                 shard.signals.retain.raise();

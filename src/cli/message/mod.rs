@@ -1,5 +1,7 @@
-//! `hypergol message`: see a message go through, on any remoting broker.
+//! `hypergol message`: send, read and find messages, on any remoting broker.
 
+mod find;
+mod redrive;
 mod send;
 mod show;
 mod tail;
@@ -18,6 +20,18 @@ pub enum Command {
         after_help = "Example:\n  hypergol message tail orders --from start --no-follow\n\nLike mqadmin printMsg."
     )]
     Tail(tail::Args),
+    /// Print the message with an offset id, or at an offset of a queue
+    #[command(after_help = "Examples:\n  hypergol message get orders 7F00000100002A9F0000000000002058\n  \
+        hypergol message get orders --queue 3 --offset 1200\n\nLike mqadmin queryMsgById and queryMsgByOffset.")]
+    Get(find::GetArgs),
+    /// Print the latest messages with a key, or with the id that their producer gave them
+    #[command(
+        after_help = "Example:\n  hypergol message find orders order-7 --since 2h\n\nLike mqadmin queryMsgByKey and queryMsgByUniqueKey."
+    )]
+    Find(find::FindArgs),
+    /// Give a group its dead letters again. Each is given once, however often this runs
+    #[command(after_help = "Example:\n  hypergol message redrive billing\n\nmqadmin has no such command.")]
+    Redrive(redrive::Args),
 }
 
 impl Command {
@@ -25,6 +39,9 @@ impl Command {
         match self {
             Self::Send(args) => send::run(&args),
             Self::Tail(args) => tail::run(&args),
+            Self::Get(args) => find::get(&args),
+            Self::Find(args) => find::find(&args),
+            Self::Redrive(args) => redrive::run(&args),
         }
     }
 }

@@ -67,14 +67,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         shares = namesrv.route(TEMPLATE_TOPIC)?;
         ensure!(
             !shares.is_empty(),
-            "the topic {} does not exist, and no broker creates topics on demand",
+            "the topic {} does not exist, and no broker has autoCreateTopicEnable on; use hypergol topic create",
             args.topic
         );
         shares.iter_mut().for_each(|share| share.writable = share.writable.min(NEW_TOPIC_QUEUES));
     }
     shares.retain(|share| share.writable > 0);
-    let share =
-        fastrand::choice(shares).with_context(|| format!("the topic {} is not writable", args.topic))?;
+    let share = fastrand::choice(shares).with_context(|| {
+        format!("the topic {} is not writable; see its permission, and the broker's", args.topic)
+    })?;
     let queue_id = args.queue.map_or_else(|| fastrand::u32(..share.writable) as i32, i32::from);
     let mut broker = args.remote.connect(&share.address)?;
 

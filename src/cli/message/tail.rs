@@ -1,6 +1,5 @@
 //! `hypergol message tail`. It commits no offsets, so no group notices it.
 
-use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
@@ -13,6 +12,8 @@ use hypergol_remoting::headers::{PullMessage, PullReply};
 use hypergol_remoting::record::records;
 
 use super::show;
+use crate::cli::print;
+use crate::names;
 
 const RECENT_PER_QUEUE: i64 = 10;
 
@@ -32,7 +33,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t = From::Recent)]
     from: From,
     /// The group to read as
-    #[arg(long, default_value = "TOOLS_CONSUMER")]
+    #[arg(long, default_value = names::TOOLS_GROUP)]
     group: String,
     /// Stop at the end of the queues instead of waiting for more
     #[arg(long)]
@@ -59,13 +60,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     drop(sender);
     let heading = (args.remote.format == OutputFormat::Table).then(|| Ok(show::heading()));
-    for line in heading.into_iter().chain(lines.iter().take(args.count.unwrap_or(usize::MAX))) {
-        match writeln!(io::stdout(), "{}", line?) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
-            outcome => outcome?,
-        }
-    }
-    Ok(())
+    heading
+        .into_iter()
+        .chain(lines.iter().take(args.count.unwrap_or(usize::MAX)))
+        .try_for_each(|line| print(&line?))
 }
 
 /// Keeps one pull open for each queue of one broker.

@@ -11,7 +11,7 @@ use super::*;
 
 pub fn hypergol(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hypergol"));
-    command.args(args);
+    command.args(args).env_remove("NAMESRV_ADDR");
     command
 }
 
@@ -89,10 +89,13 @@ impl Broker {
     }
 
     pub fn start_in(data: TempDir, flags: &[&str]) -> Self {
+        Self::launch(&mut serve(data.path(), flags), data)
+    }
+
+    pub fn launch(command: &mut Command, data: TempDir) -> Self {
         let log = NamedTempFile::new().unwrap();
-        let mut process = Process(
-            serve(data.path(), flags).stdout(Stdio::piped()).stderr(log.reopen().unwrap()).spawn().unwrap(),
-        );
+        let mut process =
+            Process(command.stdout(Stdio::piped()).stderr(log.reopen().unwrap()).spawn().unwrap());
         let lines = BufReader::new(process.0.stdout.take().unwrap()).lines().map(Result::unwrap);
         let banner =
             lines.take_while(|line| !line.starts_with("Ready")).map(|line| line + "\n").collect::<String>();
@@ -104,6 +107,7 @@ impl Broker {
         let at = Endpoints {
             namesrv: banner_value(&banner, "name server"),
             broker: banner_value(&banner, "broker"),
+            http: banner_value(&banner, "http"),
             is_java: false,
         };
         Self { at, banner, process, log: Log(log), data }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::*;
@@ -46,18 +47,33 @@ pub fn compile(project: &str, version: &str) -> (TempDir, String) {
 
 pub struct JavaBroker {
     pub at: Endpoints,
-    _processes: [Process; 2],
-    _folder: TempDir,
+    processes: [Process; 2],
+    pub folder: TempDir,
 }
 
 impl JavaBroker {
     pub fn start() -> Self {
-        classpath("broker", "5.5.1");
+        Self::start_with("5.5.1", &[])
+    }
+
+    /// Stops it cleanly, and returns the folder that has its `store`.
+    pub fn stop(self) -> TempDir {
+        let [_namesrv, mut broker] = self.processes;
+        kill_process(Pid::from_child(&broker.0), Signal::TERM).unwrap();
+        broker.0.wait().unwrap();
+        self.folder
+    }
+
+    /// Its metrics are on only if `more_settings` say so.
+    pub fn start_with(version: &str, more_settings: &[&str]) -> Self {
+        classpath("broker", version);
+        let http_port = free_port();
         let (folder, namesrv_port, port) = (scratch(), free_port().to_string(), free_port().to_string());
         let launch = |role: &str, rest: &[&str]| {
             let log = folder.path().join(role);
             let mut command = Command::new(source("java/rocketmq.sh"));
             command
+                .env("ROCKETMQ_VERSION", version)
                 .arg(role)
                 .arg(folder.path())
                 .arg(&namesrv_port)
@@ -81,16 +97,19 @@ impl JavaBroker {
             "transactionTimeOut=3000",
             "transactionCheckInterval=2000",
             &format!("transactionCheckMax={HASTY_CHECK_LIMIT}"),
+            "metricsPromExporterHost=127.0.0.1",
+            &format!("metricsPromExporterPort={http_port}"),
         ];
-        let processes = [launch("namesrv", &[]), launch("broker", &settings)];
+        let processes = [launch("namesrv", &[]), launch("broker", &[&settings, more_settings].concat())];
         let at = Endpoints {
             namesrv: format!("127.0.0.1:{namesrv_port}"),
             broker: format!("127.0.0.1:{port}"),
+            http: format!("127.0.0.1:{http_port}"),
             is_java: true,
         };
         eventually("the broker has registered", || {
             Client::connect(&at.namesrv).unwrap().masters().unwrap().len() == 1
         });
-        Self { at, _processes: processes, _folder: folder }
+        Self { at, processes, folder }
     }
 }

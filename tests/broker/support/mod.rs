@@ -1,4 +1,6 @@
 mod broker;
+pub mod browser;
+pub mod http;
 pub mod java;
 pub mod security;
 mod wire;
@@ -22,6 +24,7 @@ pub const HASTY_CHECK_LIMIT: u8 = 5;
 pub struct Endpoints {
     pub namesrv: String,
     pub broker: String,
+    pub http: String,
     pub is_java: bool,
 }
 
@@ -32,6 +35,18 @@ impl Endpoints {
 
     pub fn namesrv_client(&self) -> Client {
         Client::connect(&self.namesrv).unwrap()
+    }
+
+    /// One of our commands, pointed at this broker.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = hypergol(&line.split(' ').collect::<Vec<_>>());
+        command.args(["-n", &self.namesrv]);
+        command
+    }
+
+    #[track_caller]
+    pub fn json_of(&self, line: &str) -> serde_json::Value {
+        serde_json::from_str(&stdout_of(self.command(line).args(["--format", "json"]))).unwrap()
     }
 
     /// A client, once the topic exists and has its route.
@@ -56,7 +71,7 @@ impl Drop for Process {
 /// Waits for a condition. The limit only ends a hung test; it measures nothing.
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
-    let limit = Instant::now() + Duration::from_secs(120);
+    let limit = Instant::now() + Duration::from_secs(25);
     while !condition() {
         assert!(Instant::now() < limit, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));

@@ -151,6 +151,40 @@ pub trait Requests {
         )
     }
 
+    fn join(&mut self, client_id: &str, group: &str, topic: &str) {
+        self.ask(request::HEART_BEAT, &(), &heartbeat(client_id, group, topic, "*")).ok();
+    }
+
+    /// Sends a message back for a retry, or with a negative level as a dead letter.
+    fn give_back(&mut self, group: &str, topic: &str, offset_id: &str, delay_level: i32) {
+        let fields = SendBack {
+            handle: handle_of(offset_id),
+            group,
+            delay_level,
+            origin_topic: Some(topic),
+            max_reconsume_times: Some(16),
+        };
+        self.ask(request::CONSUMER_SEND_MSG_BACK, &fields, &[]).ok();
+    }
+
+    fn send_half(&mut self, topic: &str, queue_id: i32, body: &str) -> Reply {
+        let id = format!("{:032X}", fastrand::u128(..));
+        let properties = encoded(&format!("TRAN_MSG=true;PGROUP=producers;KEYS={body};UNIQ_KEY={id}"));
+        // Java gives up at once on one that was born long ago.
+        let born_ms = hypergol_shards::uring::wall_ms();
+        let mut reply = self
+            .send(SendMessage { sys_flag: 4, born_ms, ..message(topic, queue_id, &properties) }, body)
+            .ok();
+        // 4.9 leaves it out.
+        reply.fields.entry("transactionId".into()).or_insert(id);
+        reply
+    }
+
+    /// Java answers no decision, so this does not wait.
+    fn decide(&mut self, half: &Reply, decision: i32) {
+        self.client().start(request::END_TRANSACTION, &end_of(half, decision), &[]).unwrap();
+    }
+
     fn committed(&mut self, group: &str, topic: &str, queue_id: i32) -> Option<i64> {
         let fields = QueryConsumerOffset { group, topic, queue_id, zero_if_not_found: Some(false) };
         let reply = self.ask(request::QUERY_CONSUMER_OFFSET, &fields, &[]);
@@ -198,4 +232,9 @@ pub fn end_of(half: &Reply, decision: i32) -> EndTransaction<'_> {
         from_check: false,
         msg_id: Some(half.fields["transactionId"].as_bytes()),
     }
+}
+
+/// Properties from `name=value;name=value`.
+pub fn encoded(properties: &str) -> String {
+    format!("{properties};").replace('=', "\x01").replace(';', "\x02")
 }

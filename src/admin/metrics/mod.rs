@@ -1,0 +1,24 @@
+//! `/metrics`. `docs/operations.md` lists them. A user gets the series of the topics and groups that it may use.
+
+mod exposition;
+mod rocketmq;
+mod shards;
+
+use self::exposition::Exposition;
+use super::Admin;
+use crate::access::Caller;
+use crate::refusal::Refusal;
+
+pub(super) async fn scrape(admin: &Admin, caller: &Caller) -> Result<Vec<String>, Refusal> {
+    let settings = admin.settings();
+    let common = [
+        ("cluster", &*settings.cluster),
+        ("node_id", &settings.broker_name),
+        ("node_type", "broker"),
+        ("otel_scope_name", "broker-meter"),
+    ];
+    let mut out = Exposition::new(&admin.courtesy, &common);
+    rocketmq::write(admin, caller, &mut out).await?;
+    shards::write(admin, &*admin.ledger().await?, &mut out);
+    Ok(out.finish())
+}

@@ -1,0 +1,140 @@
+//! Where the settings come from. Flags win over the environment, and that over the file.
+//!
+//! Whatever its source, a value is checked as the flag would be, so there is one definition.
+
+pub mod flags;
+pub mod java;
+mod toml_file;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, Parser};
+
+use self::flags::Flags;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A TOML file, if its name ends in .toml, or else a broker.conf of Java's
+    #[arg(short, long, value_name = "FILE", env = "HYPERGOL_CONFIG")]
+    config: Option<PathBuf>,
+    /// Check the settings, print them as TOML, and end
+    #[arg(short, long)]
+    print_config: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// A value for a flag.
+#[derive(Debug)]
+struct Entry {
+    flag: String,
+    value: OsString,
+    /// How to name its source to the user.
+    place: String,
+}
+
+#[derive(Debug, Default)]
+struct File {
+    entries: Vec<Entry>,
+    /// For the log.
+    notes: Vec<String>,
+    /// The place that asks for access control.
+    wants_acl: Option<String>,
+}
+
+/// `matches` are those that `args` came from, which tell a flag that was given from a default.
+pub fn serve(args: &Args, matches: &ArgMatches) -> anyhow::Result<()> {
+    let File { entries, notes, wants_acl } =
+        args.config.as_deref().map(read_file).transpose()?.unwrap_or_default();
+    // For mqbroker too, the file wins over this one.
+    let all = variable("namesrv", "NAMESRV_ADDR")
+        .into_iter()
+        .chain(entries)
+        .chain(environment())
+        .chain(given_flags(matches));
+    let chosen: BTreeMap<String, Entry> = all.map(|entry| (entry.flag.clone(), entry)).collect();
+    chosen.values().try_for_each(|entry| parse([entry]).map(drop).with_context(|| entry.place.clone()))?;
+    if let Some(place) = wants_acl {
+        ensure!(
+            chosen.contains_key("acl"),
+            "{place}: this turns access control on, so give --acl a file of the users"
+        );
+    }
+    let settings = flags::settings(parse(chosen.values())?)?;
+    if args.print_config {
+        notes.iter().for_each(|note| eprintln!("warning: {note}"));
+        return crate::cli::print(&toml_file::write(&chosen));
+    }
+    crate::server::run(settings, &notes)
+}
+
+fn parse<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> anyhow::Result<Flags> {
+    let words = entries
+        .into_iter()
+        .map(|entry| OsString::from_iter([format!("--{}=", entry.flag).as_ref(), &*entry.value]));
+    Flags::try_parse_from([OsString::new()].into_iter().chain(words)).map_err(|error| {
+        let text = error.to_string();
+        let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        anyhow!("{}", cause.split_whitespace().collect::<Vec<_>>().join(" "))
+    })
+}
+
+fn flag_names() -> Vec<String> {
+    Flags::command().get_arguments().filter_map(clap::Arg::get_long).map(String::from).collect()
+}
+
+fn given_flags(matches: &ArgMatches) -> impl Iterator<Item = Entry> {
+    flag_names().into_iter().filter_map(|flag| {
+        let id = flag.replace('-', "_");
+        let value = matches
+            .get_raw(&id)?
+            .next_back()
+            .filter(|_| matches.value_source(&id) == Some(ValueSource::CommandLine))?;
+        Some(Entry { place: format!("--{flag}"), flag, value: value.into() })
+    })
+}
+
+fn environment() -> impl Iterator<Item = Entry> {
+    let entries = flag_names()
+        .into_iter()
+        .filter_map(|flag| variable(&flag, &format!("HYPERGOL_{}", flag.to_uppercase().replace('-', "_"))));
+    // Kubernetes sets HYPERGOL_PORT to such a value in each pod, if there is a service named hypergol.
+    entries.filter(|entry| !entry.value.as_encoded_bytes().starts_with(b"tcp://"))
+}
+
+fn variable(flag: &str, name: &str) -> Option<Entry> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(Entry { flag: flag.into(), value, place: format!("the environment variable {name}") })
+}
+
+fn read_file(path: &Path) -> anyhow::Result<File> {
+    let read = || {
+        ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "it is longer than {MAX_FILE_BYTES} bytes");
+        Ok(std::fs::read(path)?)
+    };
+    let bytes = read().with_context(|| format!("cannot read {}", path.display()))?;
+    let (text, name) = (encoding_rs::UTF_8.decode(&bytes).0, path.display().to_string());
+    let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
+    let file = if is_toml { toml_file::read(&name, &text)? } else { java::read(&name, &text)? };
+    // A comment may be in any encoding, but a path must not turn into another.
+    for Entry { value, place, .. } in &file.entries {
+        ensure!(
+            !value.to_string_lossy().contains(char::REPLACEMENT_CHARACTER),
+            "{place}: the value is not UTF-8; save the file as that"
+        );
+    }
+    Ok(file)
+}
+
+/// The one of `known` that `key` is most likely a slip for.
+fn nearest<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distances =
+        known.into_iter().map(|name| (strsim::osa_distance(&key.to_lowercase(), &name.to_lowercase()), name));
+    distances.min().filter(|&(distance, _)| distance <= 2).map(|(_, name)| name)
+}
