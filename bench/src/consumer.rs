@@ -1,6 +1,7 @@
 //! The consuming side: one long poll for each queue, which commits its offset as a push consumer's does.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -17,7 +18,7 @@ use crate::producer::WANTED_TAG;
 use crate::scenario::{Filter, Kind};
 use crate::share::Part;
 
-const SELECTOR: &str = "TAGS = 'wanted'";
+static SELECTOR: LazyLock<String> = LazyLock::new(|| format!("TAGS = '{WANTED_TAG}'"));
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Queue {
@@ -51,7 +52,7 @@ fn pull(part: Part<'_>, number: u16, queue: Queue, requests: &mut Requests) {
     }
     match load.filter {
         Some(Filter::Tag) => fields.subscription = Some(WANTED_TAG),
-        Some(Filter::Sql) => (fields.subscription, fields.expression_type) = (Some(SELECTOR), Some(SQL92)),
+        Some(Filter::Sql) => (fields.subscription, fields.expression_type) = (Some(&**SELECTOR), Some(SQL92)),
         None => {}
     }
     let head = Head::request(load.header.into(), request::PULL_MESSAGE, number.into());

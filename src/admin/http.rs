@@ -28,7 +28,7 @@ use crate::access::Caller;
 use crate::server::tls::HANDSHAKE_BYTE;
 
 const MAX_CONNECTIONS: usize = 256;
-/// Each keeps its whole text in memory until that is sent.
+/// Each keeps its figures in memory until they are sent.
 const MAX_SCRAPES: usize = 4;
 /// A connection carries one request, and has this long for all of it.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -141,10 +141,11 @@ impl Port {
         match metrics::scrape(&self.admin, caller).await {
             Ok(chunks) => {
                 let admin = Rc::clone(&self.admin);
-                respond_with(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", chunks, move || {
+                let chunks = chunks.inspect(move |_| {
                     let _until_all_is_sent = &slot;
                     admin.courtesy.offer();
-                })
+                });
+                respond_with(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", chunks)
             }
             Err(refusal) => plain(StatusCode::SERVICE_UNAVAILABLE, &refusal.remark),
         }
@@ -154,19 +155,13 @@ impl Port {
 fn respond_with(
     status: StatusCode,
     content_type: &str,
-    chunks: Vec<String>,
-    between: impl Fn() + 'static,
+    chunks: impl Iterator<Item = String> + 'static,
 ) -> Response {
-    let len: usize = chunks.iter().map(String::len).sum();
-    let frames = stream::iter(chunks).map(move |chunk| {
-        between();
-        Ok(Frame::data(Bytes::from(chunk)))
-    });
+    let frames = stream::iter(chunks).map(|chunk| Ok(Frame::data(Bytes::from(chunk))));
     let mut response = Response::new(StreamBody::new(frames.boxed_local()));
     *response.status_mut() = status;
     let headers = [
         (header::CONTENT_TYPE, content_type),
-        (header::CONTENT_LENGTH, &len.to_string()),
         (header::CACHE_CONTROL, "no-store"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         // No script runs, nothing is loaded from elsewhere, and no other site may frame a page.
@@ -179,7 +174,8 @@ fn respond_with(
 }
 
 pub fn document(status: StatusCode, content_type: &str, text: String) -> Response {
-    respond_with(status, content_type, vec![text], || ())
+    let len = text.len().to_string();
+    with_header(respond_with(status, content_type, [text].into_iter()), header::CONTENT_LENGTH, &len)
 }
 
 pub fn plain(status: StatusCode, line: &str) -> Response {

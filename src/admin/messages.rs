@@ -42,6 +42,13 @@ impl Admin {
         records::readable(&self.catalog(), caller.user.as_ref(), outcome)
     }
 
+    pub(super) async fn is_in_its_queue(&self, handle: Handle) -> Result<bool, Refusal> {
+        Ok(matches!(
+            self.ask(handle.shard(), Request::Fetch { handle, or_held: false }).await?,
+            Outcome::Found(_)
+        ))
+    }
+
     /// By a key or by the producer's message id, newest first.
     pub(super) async fn find(
         &self,

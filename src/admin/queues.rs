@@ -169,13 +169,25 @@ impl Admin {
         queues: impl IntoIterator<Item = &'a QueueState>,
         offset: impl Fn(&QueueState) -> Option<u64>,
     ) -> Result<Vec<Option<i64>>, Refusal> {
+        let there = |queue: &QueueState| {
+            offset(queue).filter(|offset| (queue.standing.min..queue.standing.max).contains(offset))
+        };
         let wanted =
-            self.paced(queues).map(|queue| (queue.shard, (queue.key, offset(queue).unwrap_or(u64::MAX))));
+            self.paced(queues).map(|queue| there(queue).map(|offset| (queue.shard, (queue.key, offset))));
+        let wanted: Vec<_> = wanted.collect();
         let times = |outcome| match outcome {
             Outcome::Times(times) => Ok(times),
             other => Err(unexpected(other)),
         };
-        self.ask_about(&wanted.collect::<Vec<_>>(), Request::StoreTimes, times).await
+        let mut found = self
+            .ask_about(
+                &self.paced(&wanted).flatten().copied().collect::<Vec<_>>(),
+                Request::StoreTimes,
+                times,
+            )
+            .await?
+            .into_iter();
+        Ok(wanted.iter().map(|wanted| wanted.and_then(|_| found.next()?)).collect())
     }
 
     /// For each reader, when the oldest of the messages at the chosen offsets was stored.

@@ -57,8 +57,9 @@ pub struct Settings {
     pub logs_json: bool,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct DiskSpace {
+    /// Without what is reserved for root, as `df` counts its share.
     pub total: u64,
     pub free: u64,
 }
@@ -113,8 +114,8 @@ impl Settings {
 
     /// All zero if the file system does not say.
     pub fn disk_space(&self) -> DiskSpace {
-        rustix::fs::statvfs(&self.data).map_or(DiskSpace { total: 0, free: 0 }, |found| DiskSpace {
-            total: found.f_blocks * found.f_frsize,
+        rustix::fs::statvfs(&self.data).map_or(DiskSpace::default(), |found| DiskSpace {
+            total: (found.f_blocks - found.f_bfree + found.f_bavail) * found.f_frsize,
             free: found.f_bavail * found.f_frsize,
         })
     }

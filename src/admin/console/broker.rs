@@ -40,7 +40,7 @@ pub(super) async fn shards(visit: &Visit<'_>) -> Shown {
         "Shard",
         "#Core",
         "CPU",
-        "#In a second",
+        "#In/s",
         "#Commit median",
         "#Commit p99",
         "#Batch",

@@ -10,13 +10,18 @@ const LEFT: f64 = 70.0;
 const TOP: f64 = 10.0;
 
 /// Each line has a name and a value for each second, the newest last. `None` leaves a gap.
-pub fn chart(title: &str, lines: &[(&str, Vec<Option<f64>>)], label: fn(f64) -> String) -> Markup {
+pub fn chart(
+    title: &str,
+    lines: &[(&str, Vec<Option<f64>>)],
+    least_top: f64,
+    label: fn(f64) -> String,
+) -> Markup {
     let highest = lines
         .iter()
         .flat_map(|(_, values)| values)
         .flatten()
         .fold(0.0, |highest: f64, &value| highest.max(value));
-    let top = round_up(highest.max(2.0));
+    let top = round_up(highest.max(least_top));
     let y = |value: f64| TOP + HEIGHT * (1.0 - value / top);
     let path = |values: &[Option<f64>]| {
         let steps = values.iter().enumerate().filter_map(|(second, value)| {

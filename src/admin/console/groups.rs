@@ -52,7 +52,7 @@ pub(super) async fn list(visit: &Visit<'_>) -> Shown {
     });
     let body = html! {
         (visit.search_form(None))
-        (table(["Group", "State", "#Members", "#Behind by", "#Out a second"], rows, "No groups. One appears when its first consumer connects."))
+        (table(["Group", "State", "#Members", "#Behind by", "#Out/s"], rows, "No groups. One appears when its first consumer connects."))
         (pages)
     };
     Page::new("Groups", body)
@@ -76,10 +76,10 @@ pub(super) async fn one(visit: &Visit<'_>) -> Shown {
     let (lag, out) = totals(&*admin.ledger().await?, progress.iter());
 
     let tiles = parts::tiles(&[
-        ("State", if group.settings.consume_enable { "consuming allowed" } else { "paused" }.into()),
+        ("State", if group.settings.consume_enable { "active" } else { "paused" }.into()),
         ("Members", members.len().to_string()),
         ("Behind by", count(lag)),
-        ("Out a second", rate(out)),
+        ("Out/s", rate(out)),
     ]);
     let rows = queues.iter().zip(times).map(|(&(topic, queue), oldest_ms)| {
         let puller = members

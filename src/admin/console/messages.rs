@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use hypergol_remoting::properties;
-use hypergol_remoting::record::{Record, parse_offset_id, sys_flag};
+use hypergol_remoting::record::{Record, parse_offset_id};
 use maud::{Markup, html};
 
 use super::actions::invalid;
@@ -85,19 +85,25 @@ pub fn resend_button(record: &Record<'_>, group: &str) -> Markup {
 }
 
 pub(super) async fn one(visit: &Visit<'_>) -> Shown {
-    let stored = visit.admin.fetch(visit.caller, visit.admin.resolve(&visit.fields.id)?).await?;
+    let handle = visit.admin.resolve(&visit.fields.id)?;
+    let (stored, is_in_queue) =
+        (visit.admin.fetch(visit.caller, handle).await?, visit.admin.is_in_its_queue(handle).await?);
     let record = decode(&stored);
     let (topic, offset_id, body) = (
         String::from_utf8_lossy(record.topic),
         record.offset_id(),
         records::body(&record, SHOWN_BYTES as u64 + 1),
     );
-    let is_open_half = record.origin.sys_flag & sys_flag::TRANSACTION_MASK == 0
-        && record.origin.reconsume_times == 0
-        && property(&record, properties::TRAN_MSG).eq_ignore_ascii_case("true");
+    let is_half = property(&record, properties::TRAN_MSG).eq_ignore_ascii_case("true")
+        && record.origin.reconsume_times == 0;
+    let is_open_half = is_half && !is_in_queue || topic == names::EXHAUSTED_TOPIC;
     let facts = [
         row!["Topic", topic_link(&topic)],
-        row!["Queue and offset", format!("{} and {}", record.queue_id, record.queue_offset)],
+        row!["Queue", record.queue_id],
+        row![
+            "Offset",
+            if is_in_queue { record.queue_offset.to_string() } else { "none, since it is held back".into() }
+        ],
         row!["Offset id", offset_id],
         row!["Stored", text::time(record.store_ms)],
         row!["Sent", format!("{} from {}", text::time(record.origin.born_ms), record.origin.born_host)],

@@ -25,9 +25,9 @@ pub(super) async fn show(visit: &Visit<'_>) -> Shown {
     let (sends, put) =
         (ledger.pulse().send_times.since(&earlier.send_times), ledger.lately(&ledger.put, Window::Now));
     let tiles = parts::tiles(&[
-        ("Messages in a second", rate(put.rate())),
-        ("Messages out a second", rate(ledger.rate(&ledger.got))),
-        ("Stored a second", bytes(put.byte_rate())),
+        ("Messages in/s", rate(put.rate())),
+        ("Messages out/s", rate(ledger.rate(&ledger.got))),
+        ("Stored/s", bytes(put.byte_rate())),
         ("Send latency, median", millis(sends.quantile(0.5))),
         ("Send latency, p99", millis(sends.quantile(0.99))),
         ("Data on disk", bytes(ledger.sum(|vitals| vitals.stored_bytes) as f64)),
@@ -54,8 +54,8 @@ pub(super) async fn show(visit: &Visit<'_>) -> Shown {
         }
         (tiles)
         div.pair {
-            (chart("Messages a second", &[("in", rates(|pulse| pulse.put)), ("out", rates(|pulse| pulse.got))], rate))
-            (chart("Send latency in the broker", &[("median", latency(0.5)), ("p99", latency(0.99))], |micros| millis(Some(micros))))
+            (chart("Messages a second", &[("in", rates(|pulse| pulse.put)), ("out", rates(|pulse| pulse.got))], 20.0, rate))
+            (chart("Send latency in the broker", &[("median", latency(0.5)), ("p99", latency(0.99))], 1000.0, |micros| millis(Some(micros))))
         }
         h2 { "Who is behind" }
         (behind)
@@ -103,7 +103,7 @@ async fn behind(visit: &Visit<'_>) -> Result<Markup, Refusal> {
         ]
     });
     Ok(table(
-        ["Group", "Topic", "#Behind by", "#Oldest waiting", "#In a second", "#Out a second"],
+        ["Group", "Topic", "#Behind by", "#Oldest waiting", "#In/s", "#Out/s"],
         rows,
         "No group is behind.",
     ))
@@ -119,7 +119,7 @@ fn busiest(visit: &Visit<'_>, ledger: &Ledger) -> Markup {
         .into_iter()
         .map(|(topic, put)| row![topic_link(&topic.name), rate(put.rate()), bytes(put.byte_rate())]);
     table(
-        ["Topic", "#Messages a second", "#Stored a second"],
+        ["Topic", "#In/s", "#Stored/s"],
         rows,
         "Nothing is being sent. Try: hypergol message send greetings hello",
     )

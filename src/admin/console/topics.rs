@@ -39,8 +39,7 @@ pub(super) async fn list(visit: &Visit<'_>) -> Shown {
             bytes(put.byte_rate())
         ]
     });
-    let headings =
-        ["Topic", "Permission", "#Queues", "#Messages", "#Delayed", "#In a second", "#Stored a second"];
+    let headings = ["Topic", "Permission", "#Queues", "#Messages", "#Delayed", "#In/s", "#Stored/s"];
     let body = html! {
         (visit.search_form(Some("With system, retry and dead-letter topics")))
         (table(headings, rows, "No topics. Try: hypergol topic create orders"))
@@ -60,7 +59,7 @@ pub(super) async fn one(visit: &Visit<'_>) -> Shown {
 
     let tiles = parts::tiles(&[
         ("Messages", count(all.iter().map(QueueState::messages).sum())),
-        ("In a second", rate(ledger.rate(ledger.put_to(topic.id)))),
+        ("In/s", rate(ledger.rate(ledger.put_to(topic.id)))),
         ("Delayed", count(ledger.held(topic.id, Sort::Timer))),
         ("Open transactions", count(ledger.held(topic.id, Sort::Half))),
         (
@@ -95,7 +94,7 @@ pub(super) async fn one(visit: &Visit<'_>) -> Shown {
             @for (key, value) in &topic.settings.attributes { code { (key) "=" (value) } }
         }
         h2 { "Groups" }
-        (table(["Group", "#Behind by", "#Out a second"], groups, "No group consumes it."))
+        (table(["Group", "#Behind by", "#Out/s"], groups, "No group consumes it."))
         h2 { "Queues" }
         (table(["Queue", "#Shard", "#First offset", "#End", "#Messages", "#Last stored"], rows, "It has no queues."))
         (pages)

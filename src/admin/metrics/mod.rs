@@ -9,7 +9,10 @@ use super::Admin;
 use crate::access::Caller;
 use crate::refusal::Refusal;
 
-pub(super) async fn scrape(admin: &Admin, caller: &Caller) -> Result<Vec<String>, Refusal> {
+pub(super) async fn scrape(
+    admin: &Admin,
+    caller: &Caller,
+) -> Result<impl Iterator<Item = String> + use<>, Refusal> {
     let settings = admin.settings();
     let common = [
         ("cluster", &*settings.cluster),
@@ -17,8 +20,8 @@ pub(super) async fn scrape(admin: &Admin, caller: &Caller) -> Result<Vec<String>
         ("node_type", "broker"),
         ("otel_scope_name", "broker-meter"),
     ];
-    let mut out = Exposition::new(&admin.courtesy, &common);
+    let mut out = Exposition::new(&common);
     rocketmq::write(admin, caller, &mut out).await?;
     shards::write(admin, &*admin.ledger().await?, &mut out);
-    Ok(out.finish())
+    Ok(out)
 }
