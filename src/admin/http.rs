@@ -143,7 +143,7 @@ impl Port {
                 let admin = Rc::clone(&self.admin);
                 let chunks = chunks.inspect(move |_| {
                     let _until_all_is_sent = &slot;
-                    admin.courtesy.offer();
+                    admin.pacer.step();
                 });
                 respond_with(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", chunks)
             }

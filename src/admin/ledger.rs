@@ -214,7 +214,7 @@ impl Ledger {
     fn prune(&mut self, admin: &Admin) {
         let catalog = admin.catalog();
         let has_topic = |topic| {
-            admin.courtesy.offer();
+            admin.pacer.step();
             catalog.topic_by_id(topic).is_some()
         };
         let has = |group, topic| has_topic(topic) && catalog.group_by_id(group).is_some();

@@ -9,6 +9,7 @@ mod http;
 mod ledger;
 mod messages;
 mod metrics;
+mod pacer;
 mod queues;
 mod rates;
 mod requests;
@@ -23,11 +24,11 @@ use futures::channel::{mpsc, oneshot};
 use hypergol_shards::catalog::Catalog;
 use hypergol_shards::uring::wall_ms;
 use hypergol_shards::{Outcome, Request, ShardId};
-use hypergol_tuning::Courtesy;
 use tokio::sync::Mutex;
 use tokio::task::{LocalSet, spawn_local};
 
 use self::ledger::Ledger;
+use self::pacer::Pacer;
 pub use self::requests::{Job, Reply, Served};
 use crate::control::{Answer, Command, Members};
 use crate::core::{Mail, Node};
@@ -40,7 +41,7 @@ struct Admin {
     node: Arc<Node>,
     started_ms: i64,
     ledger: Mutex<Ledger>,
-    courtesy: Courtesy,
+    pacer: Pacer,
 }
 
 pub fn spawn(node: Arc<Node>, mut jobs: Jobs, listener: TcpListener) -> io::Result<()> {
@@ -48,7 +49,7 @@ pub fn spawn(node: Arc<Node>, mut jobs: Jobs, listener: TcpListener) -> io::Resu
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
     let serve = async move || {
         let ledger = Mutex::new(Ledger::new(node.catalog.load().shard_count(), node.core_count()));
-        let admin = Rc::new(Admin { node, started_ms: wall_ms(), ledger, courtesy: Courtesy::default() });
+        let admin = Rc::new(Admin { node, started_ms: wall_ms(), ledger, pacer: Pacer::default() });
         spawn_local(Rc::clone(&admin).keep_ledger());
         spawn_local(http::serve(Rc::clone(&admin), listener));
         // A connection waits for its job, so there is at most one for each.
@@ -74,7 +75,7 @@ impl Admin {
 
     /// For whatever grows with the topics or groups.
     fn paced<I: IntoIterator>(&self, items: I) -> impl Iterator<Item = I::Item> {
-        items.into_iter().inspect(|_| self.courtesy.offer())
+        items.into_iter().inspect(|_| self.pacer.step())
     }
 
     async fn ask(&self, shard: ShardId, request: Request) -> Result<Outcome, Refusal> {

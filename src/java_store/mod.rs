@@ -19,6 +19,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use self::commit_log::CommitLog;
+pub use self::commit_log::Piece;
 pub use self::consume_queue::ConsumeQueue;
 pub use self::pending::Pending;
 
@@ -78,7 +79,7 @@ impl JavaStore {
             log_folder.display()
         );
         // SAFETY: only Java changes these files, and it cannot start while we hold its lock.
-        let log = unsafe { CommitLog::map(log_folder) }?;
+        let log = unsafe { CommitLog::open(log_folder) }?;
         let queues = consume_queue::all(&root.join("consumequeue"), log.start())?;
         ensure!(
             !queues.is_empty() || log.is_empty(),

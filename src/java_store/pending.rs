@@ -10,6 +10,8 @@ use hypergol_remoting::properties::{self, get};
 use hypergol_remoting::record::{Record, sys_flag};
 use hypergol_shards::{NEVER, Sort};
 
+use xxhash_rust::xxh3::xxh3_128;
+
 use super::JavaStore;
 use crate::names::EXHAUSTED_TOPIC;
 
@@ -25,37 +27,49 @@ const SLOT_MS: i64 = 1000;
 /// The checker may copy a half once more after it is settled. This many later ones, it has long stopped.
 const REMEMBERED_SETTLEMENTS: usize = 1 << 19;
 
-/// What all of Java's copies of one message have in common.
+/// A hash of what all of Java's copies of one message have in common.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-struct Identity<'a> {
-    topic: &'a [u8],
-    unique_key: &'a [u8],
-    slot: &'a [u8],
-    born_ms: i64,
-    body_crc: u32,
-    retries: i32,
-}
+struct Identity(u128);
 
-impl<'a> Identity<'a> {
-    fn of(record: &Record<'a>, topic: &'a [u8], sort: Sort) -> Self {
-        let property = |name| get(record.properties, name).unwrap_or_default();
+impl Identity {
+    fn of(record: &Record<'_>, topic: &[u8], sort: Sort) -> Self {
         let (slot, retries) = match sort {
-            Sort::Timer => (property(properties::TIMER_OUT_MS), record.origin.reconsume_times),
+            Sort::Timer => (text(record, properties::TIMER_OUT_MS), record.origin.reconsume_times),
             Sort::Half => (&[][..], 0),
         };
-        Self {
+        let (born_ms, body_crc) = (record.origin.born_ms.to_be_bytes(), record.body_crc.to_be_bytes());
+        Self::from_parts(&[
             topic,
-            unique_key: property(properties::UNIQ_KEY),
+            text(record, properties::UNIQ_KEY),
             slot,
-            born_ms: record.origin.born_ms,
-            body_crc: record.body_crc,
-            retries,
-        }
+            &born_ms,
+            &body_crc,
+            &retries.to_be_bytes(),
+        ])
+    }
+
+    /// All that a recall knows of its timer.
+    fn for_recall(record: &Record<'_>, unique_key: &[u8]) -> Self {
+        Self::from_parts(&[
+            text(record, properties::REAL_TOPIC),
+            unique_key,
+            text(record, properties::TIMER_OUT_MS),
+        ])
+    }
+
+    fn from_parts(parts: &[&[u8]]) -> Self {
+        Self(xxh3_128(&parts.join(&properties::VALUE_END)))
     }
 }
 
-struct Half<'a> {
-    latest: Record<'a>,
+fn text<'a>(record: &Record<'a>, name: &[u8]) -> &'a [u8] {
+    get(record.properties, name).unwrap_or_default()
+}
+
+#[derive(Default)]
+struct Half {
+    /// Of its latest copy.
+    position: u64,
     /// Of every copy.
     offsets: Vec<u64>,
     is_given_up: bool,
@@ -69,25 +83,22 @@ pub struct Waiting<'a> {
 }
 
 #[derive(Default)]
-pub struct Pending<'a> {
-    /// Several, if a producer has sent the same twice.
-    timers: HashMap<Identity<'a>, Vec<Record<'a>>>,
-    /// By topic, unique key and slot.
-    recalled: HashSet<[&'a [u8]; 3]>,
-    halves: HashMap<Identity<'a>, Half<'a>>,
-    half_at: HashMap<u64, Identity<'a>>,
+pub struct Pending {
+    /// Their positions: several, if a producer has sent the same twice.
+    timers: HashMap<Identity, Vec<u64>>,
+    recalled: HashSet<Identity>,
+    halves: HashMap<Identity, Half>,
+    half_at: HashMap<u64, Identity>,
     /// The newer generation is first.
-    settled: [HashSet<Identity<'a>>; 2],
+    settled: [HashSet<Identity>; 2],
 }
 
-impl<'a> Pending<'a> {
+impl Pending {
     /// Call it for every record of the log, in order.
     #[inline]
-    pub fn observe(&mut self, record: &Record<'a>) -> anyhow::Result<()> {
+    pub fn observe(&mut self, record: &Record<'_>) -> anyhow::Result<()> {
         let is = |topic: &str| record.topic == topic.as_bytes();
-        let destined = |sort| {
-            Identity::of(record, get(record.properties, properties::REAL_TOPIC).unwrap_or_default(), sort)
-        };
+        let destined = |sort| Identity::of(record, text(record, properties::REAL_TOPIC), sort);
         if is(LEVELS) || is(TIMERS) {
             self.add_timer(destined(Sort::Timer), record);
         } else if is(HALVES) {
@@ -113,43 +124,41 @@ impl<'a> Pending<'a> {
         Ok(())
     }
 
-    fn add_timer(&mut self, identity: Identity<'a>, record: &Record<'a>) {
+    fn add_timer(&mut self, identity: Identity, record: &Record<'_>) {
         if let Some(key) = get(record.properties, b"TIMER_DEL_UNIQKEY") {
             // Some versions put the topic before the key.
-            let key =
-                key.strip_prefix(identity.topic).and_then(|rest| rest.strip_prefix(b"+")).unwrap_or(key);
-            self.recalled.insert([identity.topic, key, identity.slot]);
+            let key = key
+                .strip_prefix(text(record, properties::REAL_TOPIC))
+                .and_then(|rest| rest.strip_prefix(b"+"))
+                .unwrap_or(key);
+            self.recalled.insert(Identity::for_recall(record, key));
             return;
         }
         // The wheel stores a far timer anew every two days.
         if record.topic == TIMERS.as_bytes() && get(record.properties, b"TIMER_ROLL_TIMES").is_some() {
             self.end_timer(identity);
         }
-        self.timers.entry(identity).or_default().push(*record);
+        self.timers.entry(identity).or_default().push(record.log_offset);
     }
 
-    fn end_timer(&mut self, identity: Identity<'a>) {
+    fn end_timer(&mut self, identity: Identity) {
         if let Some(mut twins) = self.timers.remove(&identity).filter(|twins| twins.len() > 1) {
             twins.remove(0);
             self.timers.insert(identity, twins);
         }
     }
 
-    fn add_half(&mut self, identity: Identity<'a>, record: &Record<'a>) {
+    fn add_half(&mut self, identity: Identity, record: &Record<'_>) {
         if self.settled.iter().any(|settled| settled.contains(&identity)) {
             return self.settle(identity);
         }
-        let half = self.halves.entry(identity).or_insert(Half {
-            latest: *record,
-            offsets: Vec::new(),
-            is_given_up: false,
-        });
-        (half.latest, half.is_given_up) = (*record, false);
+        let half = self.halves.entry(identity).or_default();
+        (half.position, half.is_given_up) = (record.log_offset, false);
         half.offsets.push(record.queue_offset);
         self.half_at.insert(record.queue_offset, identity);
     }
 
-    fn settle(&mut self, identity: Identity<'a>) {
+    fn settle(&mut self, identity: Identity) {
         for offset in self.halves.remove(&identity).into_iter().flat_map(|half| half.offsets) {
             self.half_at.remove(&offset);
         }
@@ -160,21 +169,27 @@ impl<'a> Pending<'a> {
     }
 
     /// In the order in which they were stored. What Java has noted as done counts as done, evidence or not.
-    pub fn finish(self, store: &JavaStore, now_ms: i64) -> anyhow::Result<Vec<Waiting<'a>>> {
-        let mut found = Vec::new();
-        for (identity, record) in self
-            .timers
-            .iter()
-            .flat_map(|(identity, twins)| twins.iter().map(move |record| (identity, record)))
-        {
+    pub fn finish<'a>(
+        self,
+        store: &JavaStore,
+        record_at: impl Fn(u64) -> anyhow::Result<Record<'a>>,
+        now_ms: i64,
+    ) -> anyhow::Result<Vec<Waiting<'a>>> {
+        let (mut found, mut timers) = (Vec::new(), self.timers.into_values().flatten().collect::<Vec<_>>());
+        timers.sort_unstable();
+        for position in timers {
+            let record = &record_at(position)?;
             let due_ms = if record.topic == LEVELS.as_bytes() {
                 level_due_ms(store, record)?
             } else {
                 let (slot_ms, (read_ms, read_offset)) =
-                    (parse_integer(identity.slot).unwrap_or(0), store.timers_done);
+                    (parse_integer(text(record, properties::TIMER_OUT_MS)).unwrap_or(0), store.timers_done);
                 let is_done = slot_ms < read_ms && record.queue_offset < read_offset;
-                (!is_done && !self.recalled.contains(&[identity.topic, identity.unique_key, identity.slot]))
-                    .then_some(slot_ms + SLOT_MS)
+                (!is_done
+                    && !self
+                        .recalled
+                        .contains(&Identity::for_recall(record, text(record, properties::UNIQ_KEY))))
+                .then_some(slot_ms + SLOT_MS)
             };
             found.extend(due_ms.map(|due_ms| (*record, Sort::Timer, due_ms)));
         }
@@ -183,7 +198,8 @@ impl<'a> Pending<'a> {
             .get(&(HALVES.into(), CHECKER_GROUP.into()))
             .and_then(|queues| queues.get(&0))
             .copied();
-        for Half { latest, is_given_up, .. } in self.halves.into_values() {
+        for Half { position, is_given_up, .. } in self.halves.into_values() {
+            let latest = record_at(position)?;
             let immunity = get(latest.properties, properties::CHECK_IMMUNITY_TIME_IN_SECONDS)
                 .and_then(parse_integer::<u32>);
             let due_ms =
@@ -222,7 +238,7 @@ mod tests {
     use super::*;
 
     fn waiting(log: &[(&'static str, u64, &'static str, &'static str)]) -> Vec<(u64, i64)> {
-        let mut pending = Pending::default();
+        let (mut pending, mut records) = (Pending::default(), Vec::new());
         for (position, &(topic, queue_offset, text, body)) in (0..).zip(log) {
             let properties = format!("REAL_TOPIC=t;REAL_QID=0;{text}")
                 .replace('=', "\x01")
@@ -238,9 +254,10 @@ mod tests {
                 ..Record::default()
             };
             pending.observe(&record).unwrap();
+            records.push(record);
         }
         pending
-            .finish(&JavaStore::default(), 5)
+            .finish(&JavaStore::default(), |position| Ok(records[position as usize]), 5)
             .unwrap()
             .iter()
             .map(|waiting| (waiting.record.log_offset, waiting.due_ms))

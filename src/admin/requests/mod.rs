@@ -17,9 +17,9 @@ use hypergol_remoting::code::request;
 use hypergol_remoting::frame::{MAX_FRAME_BYTES, MAX_HEADER_BYTES};
 use hypergol_remoting::{Command, Decoder};
 use hypergol_shards::catalog::{Catalog, Topic};
-use hypergol_tuning::Courtesy;
 
 use super::Admin;
+use super::pacer::Pacer;
 use crate::access::Caller;
 use crate::core::Service;
 use crate::refusal::{Refusal, refuse};
@@ -131,7 +131,7 @@ impl Call<'_> {
     }
 
     fn json(&self, body: &impl serde::Serialize) -> Served {
-        let mut out = PacedWriter(Vec::new(), &self.admin.courtesy);
+        let mut out = PacedWriter(Vec::new(), &self.admin.pacer);
         serde_json::to_writer(&mut out, body)?;
         Ok(out.0.into())
     }
@@ -144,11 +144,11 @@ fn page_of<T>(all: &[T], first: Option<i32>) -> &[T] {
     if first.is_none() || rest.len() <= PAGE_LEN + 1 { rest } else { &rest[..PAGE_LEN] }
 }
 
-struct PacedWriter<'a>(Vec<u8>, &'a Courtesy);
+struct PacedWriter<'a>(Vec<u8>, &'a Pacer);
 
 impl Write for PacedWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.offer();
+        self.1.step();
         self.0.write(bytes)
     }
 

@@ -6,16 +6,16 @@ mod shard;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use hypergol_bench::OutputFormat;
-use hypergol_remoting::record::{Host, MAX_PROPERTIES_BYTES, Record, sys_flag};
+use hypergol_remoting::record::sys_flag;
 use hypergol_shards::offline::Arrival;
 use hypergol_shards::uring::wall_ms;
-use hypergol_shards::{MAX_APPEND_BYTES, ShardId, Sort};
+use hypergol_shards::{ShardId, Sort};
 use hypergol_tuning::CoreList;
 use serde_json::json;
 
@@ -25,15 +25,13 @@ use super::Data;
 use super::progress::Progress;
 use crate::cli::output::show;
 use crate::config::flags::{DEFAULT_RETENTION, DEFAULT_SEGMENT_SIZE, advertised, segment_size};
-use crate::handlers::CHECK_HEADROOM_BYTES;
 use crate::java_store::{JavaStore, Pending};
 use crate::server::folder::DataFolder;
 use crate::server::resources;
 use crate::server::settings::{Advertise, DEFAULT_PORT};
 use crate::text;
 
-const PARCEL_BYTES: usize = 2 << 20;
-const PARCELS_AHEAD: usize = 4;
+const PIECES_AHEAD: usize = 2;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -87,16 +85,23 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let (senders, writers): (Vec<_>, Vec<_>) = (0..shard_count)
             .map(|id| {
                 let ((sender, work), (folder, catalog)) =
-                    (mpsc::sync_channel(PARCELS_AHEAD), (&folder, catalog.clone()));
+                    (mpsc::sync_channel(PIECES_AHEAD), (&folder, catalog.clone()));
                 (
                     sender,
                     scope.spawn(move || {
-                        shard::write(folder, ShardId(id as u8), catalog, args.segment_size.as_u64(), &work)
+                        shard::write(
+                            folder,
+                            ShardId(id as u8),
+                            catalog,
+                            args.segment_size.as_u64(),
+                            store_host,
+                            &work,
+                        )
                     }),
                 )
             })
             .unzip();
-        let tally = deal(&store, &mut plan, store_host, senders);
+        let tally = deal(&store, &mut plan, senders);
         // A writer's failure is the cause of the walk's.
         writers.into_iter().try_for_each(|writer| writer.join().expect("a panic ends the process"))?;
         tally
@@ -139,54 +144,44 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 fn deal<'a>(
     store: &'a JavaStore,
     plan: &mut Plan,
-    store_host: Option<Host>,
     shards: Vec<mpsc::SyncSender<Work<'a>>>,
 ) -> anyhow::Result<Tally> {
-    let send = |shard: ShardId, work| {
-        shards[usize::from(shard.0)].send(work).map_err(|_| anyhow!("a shard has stopped"))
-    };
-    let arrival = |queue, mut record: Record<'a>, hold: Option<(Sort, i64)>| {
-        let most_properties = MAX_PROPERTIES_BYTES - if hold.is_some() { CHECK_HEADROOM_BYTES } else { 0 };
-        let fits = record.encoded_len() <= MAX_APPEND_BYTES && record.properties.len() <= most_properties;
-        ensure!(fits, "the message at position {} is larger than hypergol can store", record.log_offset);
-        record.origin.store_host = store_host.unwrap_or(record.origin.store_host);
-        Ok(Arrival { queue, record, hold })
-    };
-    let (start, end) = (store.log.start(), store.log_end().max(store.log.start()));
-    let (progress, mut shown) = (Progress::start("Importing", end - start), start);
-    let (mut tally, mut pending) = (Tally::default(), Pending::default());
-    let mut parcels: Vec<(Vec<Arrival<'a>>, usize)> = shards.iter().map(|_| Default::default()).collect();
-    store.log.walk(end, |record| {
-        pending.observe(&record)?;
-        // Java gives these no place in a queue.
-        let is_in_queue = record.origin.sys_flag & sys_flag::TRANSACTION_PREPARED == 0;
-        let Some((queue, shard)) = is_in_queue.then(|| plan.take(&record)).transpose()?.flatten() else {
-            return Ok(());
-        };
-        tally.messages += 1;
-        tally.oldest_ms.get_or_insert(record.store_ms);
-        let (parcel, bytes) = &mut parcels[usize::from(shard.0)];
-        parcel.push(arrival(queue, record, None)?);
-        *bytes += record.encoded_len() + size_of::<Arrival<'_>>();
-        if *bytes >= PARCEL_BYTES {
-            *bytes = 0;
-            send(shard, Work::Append(std::mem::replace(parcel, Vec::with_capacity(parcel.len()))))?;
-            progress.advance(record.log_offset - std::mem::replace(&mut shown, record.log_offset));
+    let send = |shard: usize, work| shards[shard].send(work).map_err(|_| anyhow!("a shard has stopped"));
+    let end = store.log_end().max(store.log.start());
+    let (mut walk, mut tally, mut pending) = (store.log.walk(end), Tally::default(), Pending::default());
+    let (progress, mut shown) = (Progress::start("Importing", end - walk.position), walk.position);
+    while let Some(piece) = walk.next_piece()? {
+        let mut shares = vec![Vec::new(); shards.len()];
+        for number in 0..piece.record_count() {
+            let record = piece.record(number)?;
+            pending.observe(&record)?;
+            // Java gives a record that is marked so no place in a queue.
+            if record.origin.sys_flag & sys_flag::TRANSACTION_PREPARED == 0
+                && let Some((queue, shard)) = plan.take(&record)?
+            {
+                shares[usize::from(shard.0)].push((number, queue));
+                tally.messages += 1;
+                tally.oldest_ms.get_or_insert(record.store_ms);
+            }
         }
-        Ok(())
-    })?;
+        shares
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(shard, share)| send(shard, Work::Append(Arc::clone(&piece), share)))?;
+        progress.advance(walk.position - std::mem::replace(&mut shown, walk.position));
+    }
     drop(progress);
 
     let mut held: Vec<Vec<Arrival<'a>>> = shards.iter().map(|_| Vec::new()).collect();
-    for waiting in pending.finish(store, wall_ms())? {
+    for waiting in pending.finish(store, |position| store.log.record_at(position), wall_ms())? {
         let topic = String::from_utf8_lossy(waiting.record.topic);
         match plan.locate(&topic, waiting.record.queue_id) {
             Some((queue, shard)) => {
-                held[usize::from(shard.0)].push(arrival(
+                held[usize::from(shard.0)].push(Arrival {
                     queue,
-                    waiting.record,
-                    Some((waiting.sort, waiting.due_ms)),
-                )?);
+                    record: waiting.record,
+                    hold: Some((waiting.sort, waiting.due_ms)),
+                });
                 *if waiting.sort == Sort::Timer { &mut tally.timers } else { &mut tally.halves } += 1;
             }
             None => *tally.undeliverable.entry(topic.into()).or_default() += 1,
@@ -194,11 +189,8 @@ fn deal<'a>(
     }
     eprintln!("Reading it back");
     let endings = plan.endings().context("the commit log and the consume queues disagree")?;
-    for (number, ((parcel, _), (held, ending))) in
-        parcels.into_iter().zip(held.into_iter().zip(endings)).enumerate()
-    {
-        send(ShardId(number as u8), Work::Append(parcel))?;
-        send(ShardId(number as u8), Work::Finish { held, ending })?;
+    for (shard, (held, ending)) in held.into_iter().zip(endings).enumerate() {
+        send(shard, Work::Finish { held, ending })?;
     }
     Ok(tally)
 }
