@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod allocator;
 mod cli;
 mod config;
 mod control;
@@ -16,9 +17,8 @@ mod text;
 
 use std::process::ExitCode;
 
-/// Buffers are allocated on one core and often freed on another, which this allocator does without a lock.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 fn main() -> ExitCode {
     match cli::run() {

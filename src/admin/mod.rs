@@ -48,6 +48,7 @@ pub fn spawn(node: Arc<Node>, mut jobs: Jobs, listener: TcpListener) -> io::Resu
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
     let serve = async move || {
+        crate::allocator::avoid_huge_pages();
         let ledger = Mutex::new(Ledger::new(node.catalog.load().shard_count(), node.core_count()));
         let admin = Rc::new(Admin { node, started_ms: wall_ms(), ledger, pacer: Pacer::default() });
         spawn_local(Rc::clone(&admin).keep_ledger());

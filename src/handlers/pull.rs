@@ -66,7 +66,11 @@ fn filter(call: &Call<'_>, group: &Group, header: &PullMessage<'_>) -> Result<Fi
     let session = call.connection.session.borrow();
     match session.subscription(header.group, header.topic) {
         Some(known) if !known.model_is_allowed(group) => {
-            refuse!(NO_PERMISSION, "the group {} may not broadcast", group.name)
+            refuse!(
+                NO_PERMISSION,
+                "the group {} may not broadcast; its consumeBroadcastEnable says so",
+                group.name
+            )
         }
         Some(known) if known.version >= version => known.filter.clone(),
         // The pull has overtaken its heartbeat. Clients check tags again, so sending everything is safe.

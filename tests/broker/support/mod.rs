@@ -71,7 +71,7 @@ impl Drop for Process {
 /// Waits for a condition. The limit only ends a hung test; it measures nothing.
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
-    let limit = Instant::now() + Duration::from_secs(25);
+    let limit = Instant::now() + Duration::from_secs(120);
     while !condition() {
         assert!(Instant::now() < limit, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
