@@ -15,7 +15,7 @@ use crate::support::security::*;
 use crate::support::*;
 
 /// Every field that any request needs, naming the topic and group of the user `shop`.
-fn every_field(handle: &str) -> [(&str, &str); 28] {
+fn every_field<'a>(offset_id: &'a str, handle: &'a str) -> [(&'a str, &'a str); 36] {
     [
         ("topic", "shop-orders"),
         ("consumerGroup", "shop"),
@@ -43,6 +43,14 @@ fn every_field(handle: &str) -> [(&str, &str); 28] {
         ("writeQueueNums", "1"),
         ("perm", "6"),
         ("clientID", "c"),
+        ("msgId", offset_id),
+        ("commit", "true"),
+        ("clientId", "shop-client"),
+        ("cluster", "DefaultCluster"),
+        ("brokerName", "broker-a"),
+        ("namespace", "ORDER_TOPIC_CONFIG"),
+        ("statsName", "TOPIC_PUT_NUMS"),
+        ("statsKey", "shop-orders"),
         ("defaultTopic", "TBW102"),
         ("properties", "REPLY_TO_CLIENT\x01shop-client"),
     ]
@@ -54,38 +62,58 @@ fn every_request_needs_a_good_signature_and_the_right_to_what_it_names() {
     signed(&broker.broker, "root").create_topic("shop-orders", 1).unwrap();
     let mut owner = signed(&broker.broker, "shop");
     owner.ask(request::HEART_BEAT, &(), &heartbeat("shop-client", "shop", "shop-orders", "*")).ok();
-    let handle =
-        handle_of(&owner.send(message("shop-orders", 0, ""), "private").ok().fields["msgId"]).to_string();
+    let offset_id = owner.send(message("shop-orders", 0, ""), "private").ok().fields["msgId"].to_string();
+    let handle = handle_of(&offset_id).to_string();
     let queue = json!({"topic": "shop-orders", "brokerName": "broker-a", "queueId": 0});
     let body = json!({"clientID": "c", "clientId": "c", "groupName": "shop", "consumerGroup": "shop", "mqSet": [queue],
         "consumerDataSet": [{"groupName": "shop"}], "subscriptionData": {"topic": "shop-orders"}});
-    let ask =
-        |client: &mut Client, code| client.ask(code, &every_field(&handle), body.to_string().as_bytes()).code;
+    let reply = |client: &mut Client, code| {
+        client.ask(code, &every_field(&offset_id, &handle), body.to_string().as_bytes())
+    };
+    let ask = |client: &mut Client, code| reply(client, code).code;
 
-    // These tell any user no more than where the broker is, or change only that user's own connection.
+    // These tell any user no more than routes and totals, or change only that user's own connection.
     let open_to_users = [
         request::UNREGISTER_CLIENT,
         request::CHECK_CLIENT_CONFIG,
         request::GET_ROUTEINFO_BY_TOPIC,
         request::GET_BROKER_CLUSTER_INFO,
+        request::GET_BROKER_RUNTIME_INFO,
+        request::GET_KV_CONFIG,
+        request::DELETE_KV_CONFIG,
     ];
+    // These answer any user, and leave out what is another's.
+    let filtered = [
+        request::GET_ALL_TOPIC_CONFIG,
+        request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
+        request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER,
+        request::GET_TOPICS_BY_CLUSTER,
+        request::GET_SYSTEM_TOPIC_LIST_FROM_BROKER,
+        request::GET_SYSTEM_TOPIC_LIST_FROM_NS,
+        request::LIST_OPEN_TRANSACTIONS,
+    ];
+    owner.send(message("shop-orders", 0, "TRAN_MSG\x01true\x02PGROUP\x01producers"), "private").ok();
+    let mut let_through = Vec::new();
     for address in [&broker.broker, &broker.namesrv] {
         let (mut unsigned, mut forged, mut neighbour) =
             (Client::connect(address).unwrap(), signed(address, "shop"), signed(address, "go"));
         forged.credentials.as_mut().unwrap().secret_key = credentials("go").secret_key;
-        for code in 0..1000 {
+        for code in (0..1000).chain(3000..3100).chain(7100..7200) {
             assert_eq!(
                 [ask(&mut unsigned, code), ask(&mut forged, code)],
                 [response::NO_PERMISSION; 2],
                 "request {code}"
             );
-            let answer = ask(&mut neighbour, code);
-            assert!(
-                matches!(answer, 3 | 16) || open_to_users.contains(&code) && answer == 0,
-                "request {code} got {answer}"
-            );
+            let answer = reply(&mut neighbour, code);
+            let text = String::from_utf8_lossy(&answer.body);
+            let is_harmless =
+                open_to_users.contains(&code) || filtered.contains(&code) && !text.contains("shop");
+            if !(matches!(answer.code, 3 | 16) || matches!(answer.code, 0 | 22) && is_harmless) {
+                let_through.push(format!("{code} got {}: {:?} {text}", answer.code, answer.remark));
+            }
         }
     }
+    assert!(let_through.is_empty(), "{let_through:#?}");
     // Its own group does not get it the message either.
     let stolen = SendBack { handle: handle.parse().unwrap(), group: "go-thieves", ..SendBack::default() };
     assert_eq!(

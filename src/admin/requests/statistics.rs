@@ -150,6 +150,7 @@ fn series<'a>(
         }
         ("GROUP_GET" | "SNDBCK_PUT", Some((topic, group))) => {
             call.caller.permit(Right::Group, group)?;
+            call.caller.permit(Right::Inspect, topic)?;
             call.catalog.group(group).zip(call.catalog.topic(topic)).map(|(group, topic)| {
                 let totals = ledger.readers.get(&(group.id, topic.id));
                 totals.map_or(Series::EMPTY, |totals| {
