@@ -13,7 +13,7 @@ use hypergol_shards::catalog::{Catalog, Topic};
 use hypergol_shards::{Handle, Outcome};
 
 use crate::access::{Right, User, permit};
-use crate::refusal::{Refusal, refuse, unexpected};
+use crate::refusal::{Refusal, existing_topic, refuse, unexpected};
 
 /// Checks that a client's `commitLogOffset` names a shard. That shard checks the rest.
 pub fn resolve(catalog: &Catalog, offset: i64) -> Result<Handle, Refusal> {
@@ -33,7 +33,7 @@ pub fn readable(catalog: &Catalog, user: Option<&Arc<User>>, outcome: Outcome) -
     let record = records.pop().expect("a fetch finds one record");
     let name = String::from_utf8_lossy(decode(&record).topic);
     permit(user, Right::Subscribe, &name).map_err(|_| not_yours())?;
-    check_readable(catalog.topic(&name).ok_or_else(|| Refusal::no_such_topic(&name))?)?;
+    check_readable(existing_topic(catalog, &name)?)?;
     Ok(record.clone())
 }
 

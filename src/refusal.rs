@@ -2,6 +2,7 @@
 
 use hypergol_remoting::code::response;
 use hypergol_remoting::fields::FieldError;
+use hypergol_shards::catalog::{Catalog, Topic};
 use hypergol_shards::{Outcome, Refusal as ShardRefusal};
 
 /// A remark may quote the client, whose text can be as long as a frame.
@@ -33,6 +34,11 @@ impl Refusal {
     pub fn no_such_group(group: &str) -> Self {
         Self::new(response::SUBSCRIPTION_GROUP_NOT_EXIST, format!("the group {group:?} does not exist"))
     }
+}
+
+#[inline]
+pub fn existing_topic<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Topic, Refusal> {
+    catalog.topic(name).ok_or_else(|| Refusal::no_such_topic(name))
 }
 
 /// The refusal in an outcome that is not the one hoped for.

@@ -29,6 +29,15 @@ pub fn parse_time(text: &str) -> Result<i64, String> {
     })
 }
 
+/// Reads `start`, `end` or a time. As in a request to reset offsets, a negative time is the end.
+pub fn parse_destination(text: &str) -> Result<i64, String> {
+    match text {
+        "start" => Ok(0),
+        "end" => Ok(-1),
+        time => parse_time(time),
+    }
+}
+
 /// In its two largest units.
 pub fn span(ms: i64) -> String {
     let whole = humantime::format_duration(Duration::from_secs(ms.max(0) as u64 / 1000)).to_string();

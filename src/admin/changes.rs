@@ -16,7 +16,7 @@ use crate::control::Command;
 use crate::handlers::{choose_queue, locate};
 use crate::names;
 use crate::records::{self, decode};
-use crate::refusal::{Refusal, refuse, unexpected};
+use crate::refusal::{Refusal, existing_topic, refuse, unexpected};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Decision {
@@ -27,6 +27,11 @@ pub enum Decision {
 
 pub fn log_change(caller: &Caller, what: Arguments<'_>) {
     tracing::info!(by = %caller, "{what}");
+}
+
+/// A negative time is the end.
+pub fn reset_by_time(time_ms: i64) -> ResetTo {
+    if time_ms < 0 { ResetTo::End } else { ResetTo::Time(time_ms) }
 }
 
 fn check_is_users(topic: &str) -> Result<(), Refusal> {
@@ -94,7 +99,7 @@ impl Admin {
     ) -> Result<Vec<(i32, u64)>, Refusal> {
         caller.check_admin()?;
         let catalog = self.catalog();
-        let topic = catalog.topic(topic).ok_or_else(|| Refusal::no_such_topic(topic))?;
+        let topic = existing_topic(&catalog, topic)?;
         let group = catalog.group(group_name).ok_or_else(|| Refusal::no_such_group(group_name))?.id;
         let count = topic.settings.read_queues;
         let resets = queue_id.map_or(0..=i32::from(count) - 1, |id| id..=id).map(async |id| {
@@ -178,10 +183,7 @@ impl Admin {
         };
         let (catalog, retry_topic) = (self.catalog(), names::retry_topic(group));
         self.settings().controls(&catalog).check_permission(hypergol_remoting::headers::perm::WRITE)?;
-        let (queue, shard) = choose_queue(
-            catalog.topic(&retry_topic).ok_or_else(|| Refusal::no_such_topic(&retry_topic))?,
-            -1,
-        )?;
+        let (queue, shard) = choose_queue(existing_topic(&catalog, &retry_topic)?, -1)?;
         let (sys_flag, encoded) = records::revived(&record);
         let origin = Origin { sys_flag, reconsume_times: 0, prepared_offset: 0, ..record.origin };
         let (marks, body) = (Marks::of(&encoded), bytes.slice_ref(record.body));

@@ -144,6 +144,20 @@ impl Admin {
         Ok(all.collect())
     }
 
+    /// [`Self::progress`] of all the [`Self::readers`].
+    pub(super) async fn progress_in<'a>(
+        &self,
+        catalog: &'a Catalog,
+        caller: &Caller,
+        scope: Scope<'_>,
+    ) -> Result<Vec<Progress<'a>>, Refusal> {
+        self.progress(&self.readers(catalog, caller, scope).await?).await
+    }
+
+    pub(super) async fn message_count(&self, topic: &Topic) -> Result<u64, Refusal> {
+        Ok(self.queues_of(topic).await?.iter().map(QueueState::messages).sum())
+    }
+
     /// Every queue that the topic has ever had.
     pub(super) async fn queues_of(&self, topic: &Topic) -> Result<Vec<QueueState>, Refusal> {
         self.describe(topic.queues().map(|(key, shard)| (shard, (key, None))).collect()).await

@@ -68,7 +68,7 @@ pub struct Named {
 #[derive(Debug, clap::Args)]
 pub struct Seek {
     /// start, end, a time in UTC, or how long ago
-    #[arg(long, value_name = "WHERE", value_parser = destination)]
+    #[arg(long, value_name = "WHERE", value_parser = text::parse_destination)]
     to: i64,
     /// The topic [default: all that the group consumes]
     #[arg(short, long)]
@@ -77,15 +77,6 @@ pub struct Seek {
     consent: Consent,
     #[command(flatten)]
     named: Named,
-}
-
-/// As the request has it, where a negative time is the end.
-fn destination(text: &str) -> Result<i64, String> {
-    match text {
-        "start" => Ok(0),
-        "end" => Ok(-1),
-        time => text::parse_time(time),
-    }
 }
 
 impl Command {

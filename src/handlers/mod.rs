@@ -35,7 +35,7 @@ pub use self::send::choose_queue;
 pub use self::transactions::on_check_back;
 use crate::access::{self, Caller, Right, User};
 use crate::core::{Connection, Core, Service};
-use crate::refusal::{Refusal, refuse};
+use crate::refusal::{Refusal, existing_topic, refuse};
 use crate::server::controls::Controls;
 use crate::{admin, control};
 
@@ -172,7 +172,7 @@ impl<'a> std::ops::Deref for Call<'a> {
 
 impl<'a> Call<'a> {
     fn topic(&self, name: &str) -> Result<&'a Topic, Refusal> {
-        self.catalog.topic(name).ok_or_else(|| Refusal::no_such_topic(name))
+        existing_topic(self.catalog, name)
     }
 
     /// Any queue that the topic has ever had.

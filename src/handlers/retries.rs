@@ -16,7 +16,7 @@ use crate::control::Command;
 use crate::core::Core;
 use crate::names;
 use crate::records::{self, decode};
-use crate::refusal::Refusal;
+use crate::refusal::existing_topic;
 
 /// The level of a first retry: ten seconds by default.
 const FIRST_LEVEL: i64 = 3;
@@ -79,8 +79,7 @@ pub(super) fn send_back(call: &Call<'_>) -> Handled {
 
 fn copy(responder: Responder<'_>, original: &Bytes, topic: &str, plan: Option<Plan>) -> Handled {
     let catalog = responder.core.node.catalog.load();
-    let (queue, shard) =
-        choose_queue(catalog.topic(topic).ok_or_else(|| Refusal::no_such_topic(topic))?, -1)?;
+    let (queue, shard) = choose_queue(existing_topic(&catalog, topic)?, -1)?;
     let record = decode(original);
     let (offset_id, first) =
         (record.offset_id(), |name, this| (name, properties::get(record.properties, name).unwrap_or(this)));

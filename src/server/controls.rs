@@ -98,6 +98,7 @@ impl Controls {
     }
 }
 
+pub const PERMISSION_BITS: [u8; 4] = [6, 4, 2, 0];
 const PERMISSIONS: &str = "read-write (6), read-only (4), write-only (2) or none (0)";
 
 pub fn parse_permission(text: &str) -> Result<u8, String> {
@@ -105,7 +106,7 @@ pub fn parse_permission(text: &str) -> Result<u8, String> {
         text.eq_ignore_ascii_case(text::permission(bits))
             || text.parse().is_ok_and(|given: u8| given & !perm::INHERIT == bits)
     };
-    [6, 4, 2, 0].into_iter().find(is_named).ok_or_else(|| format!("expected {PERMISSIONS}"))
+    PERMISSION_BITS.into_iter().find(is_named).ok_or_else(|| format!("expected {PERMISSIONS}"))
 }
 
 pub fn parse_retention(text: &str) -> anyhow::Result<Duration> {

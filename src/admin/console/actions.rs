@@ -2,13 +2,12 @@
 
 use hypergol_remoting::bodies::{GroupConfig, GroupSettings};
 use hypergol_remoting::headers::perm;
-use hypergol_shards::ResetTo;
 use hypergol_shards::catalog::TopicSettings;
 use serde::Deserialize;
 
 use super::parts::url;
 use super::{Fields, Visit};
-use crate::admin::changes::Decision;
+use crate::admin::changes::{Decision, reset_by_time};
 use crate::refusal::{Refusal, refuse};
 use crate::server::controls::parse_permission;
 use crate::text;
@@ -63,11 +62,7 @@ pub(super) async fn carry_out(visit: &Visit<'_>) -> Result<String, Refusal> {
             ("/group", Done::Saved)
         }
         "/group/reset" => {
-            let to = match from.trim() {
-                "start" => ResetTo::Time(0),
-                "end" => ResetTo::End,
-                time => ResetTo::Time(text::parse_time(time).map_err(invalid)?),
-            };
+            let to = reset_by_time(text::parse_destination(from.trim()).map_err(invalid)?);
             admin.reset_offsets(caller, (group, topic), None, to).await?;
             ("/group", Done::Reset)
         }

@@ -4,7 +4,6 @@ use hypergol_shards::ShardId;
 use maud::{Markup, html};
 
 use super::parts::{self, action, badge, bytes, choice, consent, millis, rate, row, table};
-use super::topics::PERMISSIONS;
 use super::{Page, Shown, Visit};
 use crate::admin::rates::Window;
 use crate::server::controls::{CREATES_GROUPS, CREATES_TOPICS, PERMISSION, RETENTION};
@@ -78,7 +77,7 @@ pub(super) fn controls(visit: &Visit<'_>) -> Shown {
             "Permission",
             PERMISSION,
             text::permission(configured.permission).into(),
-            choice("Permission", &PERMISSIONS, text::permission(now.permission)),
+            parts::permission_choice(now.permission),
         ),
         switch("Create topics on demand", CREATES_TOPICS, configured.creates_topics, now.creates_topics),
         switch("Create groups on demand", CREATES_GROUPS, configured.creates_groups, now.creates_groups),

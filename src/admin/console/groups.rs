@@ -37,9 +37,7 @@ pub(super) async fn list(visit: &Visit<'_>) -> Shown {
     let online: HashMap<_, _> = admin.online_groups(look).await?.into_iter().collect();
     let mut progress = Vec::new();
     for &group in groups {
-        progress.push(
-            admin.progress(&admin.readers(visit.catalog, visit.caller, Scope::Group(group)).await?).await?,
-        );
+        progress.push(admin.progress_in(visit.catalog, visit.caller, Scope::Group(group)).await?);
     }
     let ledger = admin.ledger().await?;
     let rows = admin.paced(groups).zip(&progress).map(|(group, progress)| {
@@ -64,8 +62,7 @@ pub(super) async fn one(visit: &Visit<'_>) -> Shown {
     let (members, conflicts) = admin
         .members(move |members| (members.of_group(&shared_name), members.conflicts(&shared_name)))
         .await?;
-    let progress =
-        admin.progress(&admin.readers(visit.catalog, visit.caller, Scope::Group(group)).await?).await?;
+    let progress = admin.progress_in(visit.catalog, visit.caller, Scope::Group(group)).await?;
     let all: Vec<_> = progress
         .iter()
         .flat_map(|progress| progress.queues.iter().map(move |queue| (progress.topic, queue)))

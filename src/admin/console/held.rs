@@ -9,7 +9,7 @@ use super::messages::{self, message_link, preview, resend_button};
 use super::parts::{action, age, badge, count, row, table, topic_link, url};
 use super::{Page, Shown, Visit};
 use crate::admin::messages::{MAX_FOUND, MAX_OPEN_TRANSACTIONS, Start};
-use crate::admin::queues::{Progress, QueueState};
+use crate::admin::queues::Progress;
 use crate::records::{decode, property};
 use crate::{names, text};
 
@@ -53,7 +53,7 @@ pub(super) async fn retries(visit: &Visit<'_>) -> Shown {
             .map(Progress::lag)
             .sum();
         let dead = match visit.catalog.topic(&names::dead_letter_topic(&group.name)) {
-            Some(topic) => admin.queues_of(topic).await?.iter().map(QueueState::messages).sum(),
+            Some(topic) => admin.message_count(topic).await?,
             None => 0,
         };
         counts.push((group, retry_topic, due, dead));

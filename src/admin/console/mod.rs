@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use super::Admin;
 use super::http::{Response, document, plain, with_header};
 use crate::access::{Caller, Right};
-use crate::refusal::{Refusal, refuse};
+use crate::refusal::{Refusal, existing_topic, refuse};
 
 const MAX_FORM_BYTES: usize = 16 << 10;
 
@@ -138,7 +138,7 @@ impl<'a> Visit<'a> {
     fn topic(&self) -> Result<&'a Topic, Refusal> {
         let name = self.fields.topic.trim();
         self.caller.permit(Right::Inspect, name)?;
-        self.catalog.topic(name).ok_or_else(|| Refusal::no_such_topic(name))
+        existing_topic(self.catalog, name)
     }
 
     fn group(&self) -> Result<&'a Group, Refusal> {

@@ -79,7 +79,7 @@ fn top<K: Ord, T>(visit: &Visit<'_>, all: impl IntoIterator<Item = (K, T)>) -> V
 
 async fn behind(visit: &Visit<'_>) -> Result<Markup, Refusal> {
     let admin = visit.admin;
-    let all = admin.progress(&admin.readers(visit.catalog, visit.caller, Scope::All).await?).await?;
+    let all = admin.progress_in(visit.catalog, visit.caller, Scope::All).await?;
     let lagging = all
         .into_iter()
         .filter(|progress| progress.lag() > 0 && !names::is_system_group(&progress.group.name));

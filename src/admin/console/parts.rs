@@ -7,6 +7,7 @@ use hypergol_shards::uring::wall_ms;
 use maud::{Markup, Render, html};
 
 use super::{Fields, Visit};
+use crate::server::controls::PERMISSION_BITS;
 use crate::text;
 
 const ROWS_PER_PAGE: usize = 100;
@@ -102,6 +103,10 @@ pub fn consent(text: &str) -> Markup {
 
 pub fn choice(label: &str, options: &[&str], current: &str) -> Markup {
     html! { select name="value" aria-label=(label) { @for &option in options { option selected[option == current] { (option) } } } }
+}
+
+pub fn permission_choice(current: u8) -> Markup {
+    choice("Permission", &PERMISSION_BITS.map(text::permission), text::permission(current))
 }
 
 impl Visit<'_> {

@@ -3,14 +3,12 @@
 use hypergol_shards::Sort;
 use maud::html;
 
-use super::parts::{self, action, bytes, choice, count, group_link, rate, row, table, topic_link, url};
+use super::parts::{self, action, bytes, count, group_link, rate, row, table, topic_link, url};
 use super::{Page, Shown, Visit};
 use crate::access::Right;
 use crate::admin::queues::{QueueState, Scope};
 use crate::admin::rates::Window;
 use crate::{names, text};
-
-pub const PERMISSIONS: [&str; 4] = ["read-write", "read-only", "write-only", "none"];
 
 pub(super) async fn list(visit: &Visit<'_>) -> Shown {
     let is_shown = |name: &str| {
@@ -22,7 +20,7 @@ pub(super) async fn list(visit: &Visit<'_>) -> Shown {
     );
     let ((topics, pages), mut stored) = (visit.page_of(&all), Vec::new());
     for topic in topics {
-        stored.push(visit.admin.queues_of(topic).await?.iter().map(QueueState::messages).sum::<u64>());
+        stored.push(visit.admin.message_count(topic).await?);
     }
     let ledger = visit.admin.ledger().await?;
     let rows = visit.admin.paced(topics).zip(stored).map(|(topic, stored)| {
@@ -53,8 +51,7 @@ pub(super) async fn one(visit: &Visit<'_>) -> Shown {
     let (all, name) = (admin.queues_of(topic).await?, &*topic.name);
     let (queues, pages) = visit.page_of(&all);
     let times = admin.store_times(queues, |queue| queue.standing.max.checked_sub(1)).await?;
-    let readers =
-        admin.progress(&admin.readers(visit.catalog, visit.caller, Scope::Topic(topic)).await?).await?;
+    let readers = admin.progress_in(visit.catalog, visit.caller, Scope::Topic(topic)).await?;
     let ledger = admin.ledger().await?;
 
     let tiles = parts::tiles(&[
@@ -90,7 +87,7 @@ pub(super) async fn one(visit: &Visit<'_>) -> Shown {
         (tiles)
         div.actions {
             a.button href=(url("/messages", &[("topic", name)])) { "Latest messages" }
-            (action("/topic/permission", &[("topic", name)], choice("Permission", &PERMISSIONS, text::permission(topic.settings.perm)), "Set permission"))
+            (action("/topic/permission", &[("topic", name)], parts::permission_choice(topic.settings.perm), "Set permission"))
             @for (key, value) in &topic.settings.attributes { code { (key) "=" (value) } }
         }
         h2 { "Groups" }

@@ -21,7 +21,7 @@ pub(super) async fn scrape(
         ("otel_scope_name", "broker-meter"),
     ];
     let mut out = Exposition::new(&common);
-    rocketmq::write(admin, caller, &mut out).await?;
-    shards::write(admin, &*admin.ledger().await?, &mut out);
+    let ledger = rocketmq::write(admin, caller, &mut out).await?;
+    shards::write(admin, &ledger, &mut out);
     Ok(out)
 }

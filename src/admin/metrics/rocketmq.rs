@@ -11,6 +11,7 @@ use hypergol_shards::catalog::{Catalog, Topic};
 use hypergol_shards::meters::Times;
 use hypergol_shards::uring::wall_ms;
 use hypergol_shards::{Sort, TopicId};
+use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 
 use super::exposition::{Exposition, Labels, Rows};
@@ -34,7 +35,12 @@ struct Scrape<'a> {
     out: &'a mut Exposition,
 }
 
-pub(super) async fn write(admin: &Admin, caller: &Caller, out: &mut Exposition) -> Result<(), Refusal> {
+/// Returns its reading of the ledger, so that the rest of the scrape needs no other.
+pub(super) async fn write<'a>(
+    admin: &'a Admin,
+    caller: &Caller,
+    out: &mut Exposition,
+) -> Result<MutexGuard<'a, Ledger>, Refusal> {
     let catalog = admin.catalog();
     let mut scrape = Scrape { admin, catalog: &catalog, caller, out };
     scrape.lag().await?;
@@ -45,7 +51,7 @@ pub(super) async fn write(admin: &Admin, caller: &Caller, out: &mut Exposition) 
     scrape.outflow(&ledger);
     scrape.calls(&ledger);
     scrape.storage(&ledger, start_ms);
-    Ok(())
+    Ok(ledger)
 }
 
 fn flag(is_so: bool) -> &'static str {
@@ -129,7 +135,7 @@ impl<'a> Scrape<'a> {
 
     async fn lag(&mut self) -> Result<(), Refusal> {
         let admin = self.admin;
-        let all = admin.progress(&admin.readers(self.catalog, self.caller, Scope::All).await?).await?;
+        let all = admin.progress_in(self.catalog, self.caller, Scope::All).await?;
         let times = async |offset: fn(&QueueState) -> u64| {
             timeout(DISK_PATIENCE, admin.oldest_times(&all, offset)).await.ok()?.ok()
         };

@@ -9,6 +9,7 @@ use hypergol_shards::ResetTo;
 
 use super::{Call, Reply, Served, page_of};
 use crate::access::Right;
+use crate::admin::changes::reset_by_time;
 use crate::admin::queues::Scope;
 
 pub(super) async fn update(call: &Call<'_>) -> Served {
@@ -78,8 +79,7 @@ pub(super) async fn reset(call: &Call<'_>) -> Served {
     let queue_id = header.queue_id.filter(|&id| id >= 0);
     let to = match header.offset.filter(|_| queue_id.is_some()) {
         Some(offset @ 0..) => ResetTo::Offset(offset as u64),
-        _ if header.time_ms < 0 => ResetTo::End,
-        _ => ResetTo::Time(header.time_ms),
+        _ => reset_by_time(header.time_ms),
     };
     let offsets = call.admin.reset_offsets(call.caller, (header.group, header.topic), queue_id, to).await?;
     let rows = offsets.into_iter().map(|(id, offset)| (call.queue(header.topic, id), offset)).collect();

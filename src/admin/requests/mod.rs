@@ -22,7 +22,7 @@ use super::Admin;
 use super::pacer::Pacer;
 use crate::access::Caller;
 use crate::core::Service;
-use crate::refusal::{Refusal, refuse};
+use crate::refusal::{Refusal, existing_topic, refuse};
 
 /// For a tool that can ask for the rest. So many fit in a frame, unless their attributes are very long.
 const PAGE_LEN: usize = 20_000;
@@ -115,7 +115,7 @@ async fn of_broker(call: &Call<'_>) -> Served {
 
 impl Call<'_> {
     fn topic(&self, name: &str) -> Result<&Topic, Refusal> {
-        self.catalog.topic(name).ok_or_else(|| Refusal::no_such_topic(name))
+        existing_topic(self.catalog, name)
     }
 
     fn queue(&self, topic: &str, queue_id: i32) -> MessageQueue {
